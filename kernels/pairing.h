@@ -64,6 +64,9 @@ typedef struct {
 
 MB_SHARED mb_places mb_places_of(const mb_pairing *pair, int64_t index) {
     mb_places at = {pair->got.data, pair->expected.data, pair->spread.data};
+#ifdef __CUDA_ARCH__ /* unrolled, CUDA 13.0 reads the wrong parameters from four axes on */
+#pragma unroll 1
+#endif
     for (int axis = pair->ndim - 1; axis >= 0; axis--) {
         const int64_t outer = axis ? index / pair->shape[axis] : 0;
         const int64_t position = index - outer * pair->shape[axis];

@@ -1,7 +1,10 @@
 """Walking two arrays bit for bit."""
 
+import math
+
 import numpy
 import pytest
+import torch
 
 import membench
 from membench._check.arrays import locate
@@ -38,3 +41,17 @@ def test_text_is_judged_wherever_it_lies(dtype, offset):
     candidates = {"text": lambda: text, "same": lambda: same, "other": lambda: other}
     results = membench.compare(candidates, iterations=3)
     assert [results[name].correctness.passed for name in ("same", "other")] == [True, False]
+
+
+@pytest.mark.parametrize("axes", range(1, 11))
+def test_any_number_of_axes_that_cannot_be_merged(device, axes):
+    inside = (slice(2),) * axes
+    got, expected, spread = (torch.zeros([3] * axes, device=device) for _ in range(3))
+    expected[inside] = torch.arange(1.0, 2**axes + 1, device=device).view([2] * axes)
+    sides = [locate(whole[inside]) for whole in (got, expected, spread)]
+    walker = Walker((sides[0].device, 0))
+    walker.walk(Task.BEND, *sides[:2], gain=0.5, atol=math.inf)
+    walker.walk(Task.SPREAD, *sides, gain=1)
+    assert torch.equal(got, expected / 2)
+    assert torch.equal(spread, expected / 2)
+    assert [walker.walk(Task.COMPARE, *sides, gain=g).wrong for g in (1, 0.9)] == [0, 2**axes]
