@@ -100,9 +100,12 @@ class LikeBaseline(Expectation):
         return effects
 
     def _is_spare(self, path: str) -> bool:
-        """Whether the baseline ignores an argument, such as another candidate's `out`."""
-        byte = _HARMLESS_BYTES.get(self._arrays[path].dtype, 0)
-        return self._reference.repeats(partial(self._operands.fill, path, byte))
+        """Whether the baseline ignores an argument, such as another candidate's `out`.
+
+        A result that is all but constant, as of a ReLU far below zero, moves only for NaN."""
+        dtype = self._arrays[path].dtype
+        fills = (_HARMLESS_BYTES[dtype], GARBAGE) if dtype in FLOATS else (0,)
+        return all(self._reference.repeats(partial(self._operands.fill, path, b)) for b in fills)
 
     def adapts_to(self, effects: Effects) -> bool:
         """Looks for spares among the arguments that a candidate writes or returns."""

@@ -452,6 +452,10 @@ def test_nothing_to_compare_with(normal, baseline):
     assert "unchecked" in result.warning_codes
 
 
+def test_the_input_given_back_for_a_result_that_is_all_zeros(uniform):
+    assert_caught("differ", lambda x: (x - 2).relu(), lambda x: x, uniform(3000))
+
+
 def test_a_stored_result_of_no_arguments_is_unchecked(normal):
     x = normal(3000)
     stored = x.sin()
