@@ -51,7 +51,7 @@ def play(words, listener):
 
 
 @pytest.fixture
-def benchmark(tmp_path, monkeypatch):
+def script(tmp_path, monkeypatch):
     """With three suites, which `play` stands in for."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(bench.bench, "commands", {name: click.Command(name) for name in "abc"})
@@ -73,34 +73,34 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def test_it_finishes_what_is_missing_and_then_leaves_the_run_alone(benchmark, capsys):
-    assert benchmark(b=("interrupted", [row(op="half")])) == (130, ["a", "b"])
-    assert benchmark("--with-profiling") == (2, [])
-    assert benchmark() == (0, ["b", "c", "sweep", "report"])
+def test_it_finishes_what_is_missing_and_then_leaves_the_run_alone(script, capsys):
+    assert script(b=("interrupted", [row(op="half")])) == (130, ["a", "b"])
+    assert script("--with-profiling") == (2, [])
+    assert script() == (0, ["b", "c", "sweep", "report"])
     assert [result.op for result in load("runs/x/b.jsonl")] == ["b"]
     finished = contents("runs")
-    assert benchmark() == (2, [])
+    assert script() == (2, [])
     assert "is a finished run" in capsys.readouterr().err
     assert contents("runs") == finished
 
 
 @pytest.mark.parametrize("crash", ["killed", "exception", "device error", "full disk"])
-def test_a_crash_costs_one_step(benchmark, crash):
-    assert benchmark(a=(crash, [row()]), c=(1, [row(passed=False)])) == (
+def test_a_crash_costs_one_step(script, crash):
+    assert script(a=(crash, [row()]), c=(1, [row(passed=False)])) == (
         3,
         ["a", "b", "c", "sweep"],
     )
-    assert benchmark() == (1, ["a", "report"])
+    assert script() == (1, ["a", "report"])
 
 
-def test_a_crash_before_any_row_is_no_suite_left_out(benchmark):
-    assert benchmark(b=("device error", [])) == (3, ["a", "b", "c", "sweep"])
+def test_a_crash_before_any_row_is_no_suite_left_out(script):
+    assert script(b=("device error", [])) == (3, ["a", "b", "c", "sweep"])
     assert not Path("runs/x/report.html").exists()
 
 
-def test_one_worker_serves_until_a_step_goes_badly(benchmark):
-    benchmark(b=(1, [row(passed=False)]))
-    a, b, c, sweep, report = (pid for _, pid, _ in benchmark.steps)
+def test_one_worker_serves_until_a_step_goes_badly(script):
+    script(b=(1, [row(passed=False)]))
+    a, b, c, sweep, report = (pid for _, pid, _ in script.steps)
     assert os.getpid() != a == b != c == sweep == report
 
 
@@ -108,19 +108,19 @@ def test_one_worker_serves_until_a_step_goes_badly(benchmark):
     ("flag", "passed_on"),
     [("--with-profiling", "--with-brief-profiling"), ("--profile-all", "--with-profiling")],
 )
-def test_how_much_is_profiled(benchmark, flag, passed_on):
-    assert benchmark(flag)[0] == 0
-    assert [[w for w in words if "profil" in w] for *_, words in benchmark.steps] == [
+def test_how_much_is_profiled(script, flag, passed_on):
+    assert script(flag)[0] == 0
+    assert [[w for w in words if "profil" in w] for *_, words in script.steps] == [
         [passed_on]
     ] * 3 + [[]] * 2
 
 
-def test_a_run_that_the_first_release_began_is_finished(benchmark):
+def test_a_run_that_the_first_release_began_is_finished(script):
     Path("runs/x").mkdir(parents=True)
     settings = {"with_profiling": False, "device": "cpu", "quick": True}
     Path("runs/x/state.json").write_text(json.dumps({"settings": settings, "statuses": {"a": 0}}))
     Path("runs/x/a.jsonl").write_text(text_of(row()))
-    assert benchmark() == (0, ["b", "c", "sweep", "report"])
+    assert script() == (0, ["b", "c", "sweep", "report"])
 
 
 def test_the_time_left_follows_the_pace(monkeypatch, capsys):
@@ -137,8 +137,8 @@ def test_the_time_left_follows_the_pace(monkeypatch, capsys):
     ]
 
 
-def test_a_suite_that_the_machine_cannot_run_is_left_out(benchmark, capsys):
-    assert benchmark(b=("unavailable", []))[0] == 0
+def test_a_suite_that_the_machine_cannot_run_is_left_out(script, capsys):
+    assert script(b=("unavailable", []))[0] == 0
     assert "cannot run: b" in capsys.readouterr().out
     assert sorted(path.name for path in Path("runs/x").iterdir()) == [
         "a.jsonl",
@@ -152,19 +152,19 @@ def test_a_suite_that_the_machine_cannot_run_is_left_out(benchmark, capsys):
 @pytest.mark.parametrize(
     "run_id", ["", ".", "..", "../x", "a/b", "/x", "x\n", "x" * 300, "link", "mine"]
 )
-def test_an_id_cannot_leave_runs_or_take_over_a_folder(benchmark, tmp_path, run_id):
+def test_an_id_cannot_leave_runs_or_take_over_a_folder(script, tmp_path, run_id):
     Path("runs/mine").mkdir(parents=True)
     Path("runs/mine/notes").write_text("keep")
     Path("elsewhere").mkdir()
     Path("runs/link").symlink_to(tmp_path / "elsewhere")
     before = contents(tmp_path)
-    assert benchmark("--run-id", run_id) == (2, [])
+    assert script("--run-id", run_id) == (2, [])
     assert contents(tmp_path) == before
 
 
-def test_two_at_once_are_refused(benchmark):
+def test_two_at_once_are_refused(script):
     with full_run._locked(Path("runs/x")):
-        assert benchmark() == (2, [])
+        assert script() == (2, [])
 
 
 def test_the_script_keeps_its_timings_where_nothing_can_be_profiled(tmp_path):
