@@ -8,6 +8,7 @@ from membench._base.units import counted, some_of
 from membench._record.row import Row
 from membench._show.tables import cost_lines, results_table, size_text, speedup_text, warning_lines
 from membench._show.terminal import Terminal, printable
+from membench._show.trace.advice import brief
 
 _LOG_LINES, _KERNELS, _KERNEL_CHARACTERS = 12, 6, 60
 
@@ -26,7 +27,8 @@ def show_candidate(terminal: Terminal, rows: Sequence[Row]) -> None:
     rows = list(map(completed, rows))
     own, size = rows[-1], size_text(rows[-1])
     terminal.show()
-    terminal.show(f"{own.backend} on {own.op}{size and f', {size}'}, {own.timer}", "bold cyan")
+    pair = " on ".join(dict.fromkeys([own.backend, own.op]))
+    terminal.show(f"{pair}{size and f', {size}'}, {own.timer}", "bold cyan")
     terminal.show(results_table(rows))
     if not own.is_wrong:
         for line in _lines(rows):
@@ -36,7 +38,7 @@ def show_candidate(terminal: Terminal, rows: Sequence[Row]) -> None:
     for line in cost_lines(rows):
         terminal.show(line)
     for row in (row for row in rows if row.kernels):
-        names = (name[:_KERNEL_CHARACTERS] for name in row.kernels)
+        names = (brief(name, _KERNEL_CHARACTERS) for name in row.kernels)
         terminal.show(f"{row.backend} ran {some_of(names, _KERNELS)}")
     for line in warning_lines(rows):
         if line.startswith("! wrong"):  # unwrapped, so that its command can be pasted

@@ -58,7 +58,8 @@ def kernels_of(call: Callable[[], object], device: int) -> tuple[str, ...]:
     """Each once, in order. On the host they are torch's ops. Launches stay slower after this."""
     if device == HOST:
         return tuple(dict.fromkeys(_host_ops(call)))
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+    activities = [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=activities, acc_events=True) as profiler:
         call()
         _core.drain(device)
     on_gpu = [e for e in profiler.events() if e.device_type == _AUTOGRAD.DeviceType.CUDA]
