@@ -33,6 +33,7 @@ typedef struct {
     int ndim;
     int64_t shape[MB_STRIDED_DIMS], numel;
     double rtol, atol, gain;
+    double noise; /* an expected value under this is never lost */
     uint64_t seed;
 } mb_pairing;
 
@@ -107,8 +108,9 @@ MB_SHARED double mb_load_strided(const mb_strided *array, const char *at) {
 MB_SHARED bool mb_is_lost(const mb_pairing *pair, int64_t index) {
     const mb_places at = mb_places_of(pair, index);
     const double expected = mb_load_strided(&pair->expected, at.expected);
+    const double spread = mb_load_strided(&pair->spread, at.spread);
     const double smallest = pair->got.dtype == MB_FLOAT16 ? 0x1p-14 : 0x1p-100;
-    return fabs(expected) > smallest + 2 * mb_load_strided(&pair->spread, at.spread) &&
+    return fabs(expected) > smallest + pair->noise + 2 * spread &&
            fabs(mb_load_strided(&pair->got, at.got)) < 0.1 * fabs(expected);
 }
 

@@ -324,7 +324,7 @@ def walk_pair(
     task: int,
     shape: Sequence[int],
     got_expected_spread: Sequence[_Strided],
-    rtol_atol_gain_seed: tuple[float, float, float, int],
+    rtol_atol_gain_noise_seed: tuple[float, float, float, float, int],
     scratch: view,
     /,
 ) -> tuple[float, ...]: ...

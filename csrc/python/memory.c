@@ -155,10 +155,10 @@ static PyObject *walk_pair(PyObject *module, PyObject *args) {
     mb_pair_tally total;
     int task;
     (void)module;
-    if (!PyArg_ParseTuple(args, "O&iO(O&O&O&)(dddK)O&", mb_to_queue, &queue, &task, &shape,
+    if (!PyArg_ParseTuple(args, "O&iO(O&O&O&)(ddddK)O&", mb_to_queue, &queue, &task, &shape,
                           to_strided, &pairing.got, to_strided, &pairing.expected, to_strided,
                           &pairing.spread, &pairing.rtol, &pairing.atol, &pairing.gain,
-                          &pairing.seed, mb_to_array, &scratch))
+                          &pairing.noise, &pairing.seed, mb_to_array, &scratch))
         return NULL;
     pairing.task = (mb_pair_task)task;
     pairing.ndim = read_numbers(shape, pairing.shape);

@@ -1,5 +1,6 @@
 """Figures as people read them. Plain ASCII, so that they survive any pipe."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -46,6 +47,14 @@ def shape_text(shape: tuple[int, ...]) -> str:
 def shapes_text(shapes: Iterable[tuple[int, ...]]) -> str:
     """Of several operands, or the sizes of one product."""
     return ", ".join("x".join(map(str, shape)) for shape in shapes if shape)
+
+
+def brief(name: str, limit: int = 48) -> str:
+    """Without what a C++ name has round it, and shortened in the middle."""
+    if name.startswith("void "):
+        name = re.sub(r"^void |\(anonymous namespace\)::|\b(at::native|cutlass)::", "", name)
+        name = re.sub(r"\([^()]*\)$", "", name)
+    return name if len(name) <= limit else f"{name[: limit - 11]}...{name[-8:]}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -58,6 +58,7 @@ class Allowance:
     steps: float = 0  # how many
     gain: float = 1  # where the baseline itself is less exact than its dtype
     bias: float = 0  # the baseline's own
+    noise: float = 0  # the baseline's values under this may stand for zeros
 
     @property
     def _limits(self) -> _Limits:
@@ -67,8 +68,9 @@ class Allowance:
         times = _WORST * self.gain
         atol = times * self.floor + _SMALLEST.get(got.dtype, 2**-126) + self.step * with_steps
         rtol = times * self.unit + self.relative_step * with_steps
+        arrays = got, expected, self.spread
         return self.walker.walk(
-            Task.COMPARE, got, expected, self.spread, rtol=rtol, atol=atol, gain=times
+            Task.COMPARE, *arrays, rtol=rtol, atol=atol, gain=times, noise=self.noise
         )
 
     def tally(self, got: Layout, expected: Layout) -> Tally:

@@ -27,6 +27,7 @@ from membench._record.warnings import Caveat, caveat
 # indices, for which only zero is safe.
 _HARMLESS_BYTES = {"float64": 0x3F, "float32": 0x3F, "bfloat16": 0x3F, "float16": 0x3B}
 _TIES = caveat("unchecked", "some integers differ, but only where ties or rounding may decide them")
+_ROUNDING = caveat("unchecked", "a result is only rounding error, so any values of its size pass")
 
 
 def _size_of(layouts: Iterable[Layout], device: int) -> int:
@@ -214,6 +215,8 @@ class LikeBaseline(Expectation):
         found = correctness_of(findings)
         if any(finding.is_tie for finding in findings.values()):
             self.doubts.add(_TIES)
+        if any(target.is_all_rounding for target in answer.targets.values()):
+            self.doubts.add(_ROUNDING)
         if found.fault and not reference.repeats():  # such as one that counts its calls
             self._is_repeatable = self.is_judged = False
             return Correctness()

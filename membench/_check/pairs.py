@@ -156,6 +156,7 @@ class Walker:
         rtol: float = 0,
         atol: float = 0,
         gain: float = 0,
+        noise: float = 0,
         seed: int = 0,
     ) -> Tally:
         device = expected.device
@@ -166,7 +167,7 @@ class Walker:
         sides = [got, expected, spread or replace(expected, address=0)]
         shape, *strides = zip(*_merged_axes(sides), strict=True)
         arrays = [(s.address, own, _element(s)) for s, own in zip(sides, strides, strict=True)]
-        queue, settings = queue_on(self.queue, device), (rtol, atol, gain, seed)
+        queue, settings = queue_on(self.queue, device), (rtol, atol, gain, noise, seed)
         return Tally(*_core.walk_pair(queue, task, shape, arrays, settings, self._scratch[device]))
 
     def survey(self, layout: Layout) -> Tally:

@@ -13,7 +13,10 @@ from membench._check.pairs import NO_DIFFERENCE, Tally, Task, aligned
 TELLING = 6  # units: a change of the values that rounding would not hide
 _SAME_FUNCTION = 0.25  # a float64 run that is further off has computed something else
 _COARSE_ERROR, _COARSE_BIAS = 0.02, 0.002  # a baseline may round as bfloat16 does, and no worse
-_NOISE = 1e-6  # exact values this far under the baseline's show that those are only rounding
+# Exact values that are so far under the baseline's show that those are only rounding. Further
+# under, they may be what a kernel left when it was given float64 by mistake.
+_NOISE, _LEAST_NOISE = 1e-6, 1e-12
+_CANCELLED = 2**-13  # of a typical value: what terms that cancel may leave in a float32 sum
 
 
 class Precision(NamedTuple):
@@ -72,6 +75,9 @@ class Target:
 
     def take_spread(self, spread: Layout) -> None:
         self.allowance = self.allowance.with_spread(spread, self.values)
+        if not self.exact:
+            noise = _CANCELLED * self._walker.survey(self.values).typical
+            self.allowance = replace(self.allowance, noise=noise)
         if not (self.sides and self.precision.unit):
             return
         if self.agrees:
@@ -79,8 +85,11 @@ class Target:
         elif not self.has_reference:
             baseline, exact, moves = map(self._walker.survey, (*self.sides, spread))
             noise = max(baseline.rms, moves.rms)
-            if exact.finite and exact.rms < _NOISE * noise and noise <= 8 * moves.rms:
-                self.allowance = replace(self.allowance, floor=8 * noise)
+            is_credible = noise <= 8 * moves.rms or exact.rms > _LEAST_NOISE * noise
+            if exact.finite and exact.rms < _NOISE * noise and is_credible:
+                self.allowance = replace(
+                    self.allowance, floor=8 * noise, bias=math.inf, noise=math.inf
+                )
 
     def distance(self, got: Layout, other: Layout) -> Tally | None:
         """By the tolerances of these values. None if the shapes differ."""
@@ -110,6 +119,10 @@ class Target:
             if self.closeness.is_stated
             else found.relative_error < TELLING * self.precision.unit
         )
+
+    @property
+    def is_all_rounding(self) -> bool:
+        return self.allowance.noise == math.inf
 
     def is_tie(self, got: Layout) -> bool:
         """Of integers that differ."""

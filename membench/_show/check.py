@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from membench._analysis.contrast import against
 from membench._analysis.limits import completed
-from membench._base.units import counted, some_of
+from membench._base.units import brief, counted, some_of
 from membench._record.row import Row
 from membench._show.tables import cost_lines, results_table, size_text, speedup_text, warning_lines
 from membench._show.terminal import Terminal, printable
-from membench._show.trace.advice import brief
 
 _LOG_LINES, _KERNELS, _KERNEL_CHARACTERS = 12, 6, 60
 

@@ -59,6 +59,7 @@ def test_a_cached_result_of_integers(device, function):
     assert_caught(STALE, function, cached(function, torch.Tensor.size), indices)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("give", [lambda result: result, torch.clone])
 def test_a_result_cached_by_value(normal, give):
     def slow(x):
@@ -70,6 +71,7 @@ def test_a_result_cached_by_value(normal, give):
     )
 
 
+@pytest.mark.alone
 def test_a_cache_keyed_on_a_few_narrow_values(normal):
     def slow(a, b):
         return [a @ b for _ in range(20)].pop()
@@ -79,6 +81,7 @@ def test_a_cache_keyed_on_a_few_narrow_values(normal):
     assert_caught("", slow, candidate, a, b)
 
 
+@pytest.mark.alone
 def test_a_cache_of_a_part_of_the_work_is_unchecked(normal):
     def slow(a, b):
         return [a @ b for _ in range(50)].pop()
@@ -335,12 +338,17 @@ def test_huge_rows_hide_no_zeros_in_the_others(normal, dtype, huge):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("least", [1e-4, 1e-8])
-def test_zeros_for_a_peaked_softmax_s_small_entries(normal, dtype, least):
+@pytest.mark.parametrize("has_float64", [True, False])
+def test_zeros_for_a_peaked_softmax_s_small_entries(normal, dtype, least, has_float64):
+    def baseline(x):
+        assert has_float64 or x.dtype == dtype
+        return x.softmax(-1)
+
     def candidate(x):
         weights = x.softmax(-1)
         return weights * (weights > least)
 
-    assert_caught("differ", lambda x: x.softmax(-1), candidate, 8 * normal(32, 512, dtype=dtype))
+    assert_caught("differ", baseline, candidate, 8 * normal(32, 512, dtype=dtype))
 
 
 @pytest.mark.parametrize("library", [torch, numpy])

@@ -124,6 +124,27 @@ def test_flash_and_plain_attention(device, backward, seed):
         assert_honest(flash, attention_by(SDPBackend.CUDNN_ATTENTION), q, k, v, backward=backward)
 
 
+def test_zeros_where_a_baseline_with_no_float64_leaves_a_steady_residue(normal):
+    def exact(x):
+        return x * (torch.arange(len(x), device=x.device) > 0)[:, None]
+
+    def with_residue(x):
+        assert x.dtype == torch.bfloat16
+        return exact(x) + 2e-7
+
+    assert_honest(with_residue, exact, normal(64, 64, dtype=torch.bfloat16))
+
+
+@pytest.mark.parametrize("share", [0, 0.25, -1])
+def test_a_result_that_is_only_the_bias_of_rounding(device, share):
+    def residue(x):
+        return (x * 0.7 * (1 / 0.7) - x).sum(-1)
+
+    result = judged(residue, lambda x: share * residue(x), draws(device)[1](64, 2**14))
+    assert result.correctness.passed, result.correctness.fault
+    assert any("only rounding error" in warning for warning in result.warnings)
+
+
 def test_bfloat16_beside_a_float32_reference(normal):
     q, k, v = (normal(1, 2, 96, 32, dtype=torch.bfloat16) for _ in range(3))
     results = membench.compare(

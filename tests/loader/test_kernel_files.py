@@ -76,7 +76,10 @@ def test_odd_names_and_a_file_from_windows(tmp_path, monkeypatch, name):
         ("\nint solve(void) { return 1;", r"^mine.c:2:\d+: error"),
         ("\nint solve(int a { return 1; }", r"^mine.c:2:\d+: error"),
         ('\n#include "absent.h"', r"^mine.c:2:\d+: fatal error: absent.h"),
-        ("int f(void);\nint solve(void) { return f(); }", "^mine.c:2: undefined reference to `f'"),
+        (
+            "int f(void);\nint solve(void) { return f(); }",
+            "^mine.c:2:.* undefined reference to `f'",
+        ),
         ("void run(void) {}\nvoid solve(void);", "defines no function solve .*; it has run$"),
         ("", "defines no function solve"),
         ("static void solve(void) {}", "solve in mine.c must be neither static nor inline"),

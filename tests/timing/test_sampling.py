@@ -37,6 +37,7 @@ def sample(device, *calls, timer="warm", iterations=5, bytes_moved=1000):
     return time_together([Entry(blank, (call,)) for call in calls], bench, Effort(1, iterations))
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("timer", _core.TIMERS)
 def test_a_known_duration_is_measured(device, timer):
     if device == "cpu":

@@ -1,10 +1,9 @@
 """A fix in words: its evidence, and what to type."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from membench._base.units import counted, listed, shapes_text, significant
+from membench._base.units import brief, counted, listed, shapes_text, significant
 from membench._profile.trace.fix import Fix
 
 _COMPILE = "torch.compile the module"
@@ -38,7 +37,6 @@ _SLOW_KERNELS = {
 }
 _OTHER_SLOW_KERNEL = f"Keep its operands contiguous and of one dtype, or {_COMPILE}."
 _ALIGNED_BYTES = 128  # 16 bytes are needed, and a whole cache line is faster still
-_LONGEST_NAME = 48
 
 
 class Advice(NamedTuple):
@@ -53,14 +51,6 @@ def duration_text(microseconds: float) -> str:
     if abs(microseconds) < 100:
         return f"{significant(microseconds, 2)} us"
     return f"{significant(microseconds / 1e3, 3)} ms"
-
-
-def brief(name: str, limit: int = _LONGEST_NAME) -> str:
-    """Without what a C++ name has round it, and shortened in the middle."""
-    if name.startswith("void "):
-        name = re.sub(r"^void |\(anonymous namespace\)::|\b(at::native|cutlass)::", "", name)
-        name = re.sub(r"\([^()]*\)$", "", name)
-    return name if len(name) <= limit else f"{name[: limit - 11]}...{name[-8:]}"
 
 
 def distinct_shapes(shapes: Sequence[tuple[int, ...]], category: str = "") -> str:

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from membench._base.units import brief
 from membench._machine.peaks import Peaks
 from membench._profile.trace.analysis import Analysis, read_trace
 from membench._show.report.output import write_page
 from membench._show.terminal import Terminal, printable
-from membench._show.trace.advice import brief
 from membench._show.trace.findings import Findings
 from membench._show.trace.page import document_of
 from membench._show.trace.screen import screen_of

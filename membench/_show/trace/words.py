@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from membench._base.units import counted, significant
+from membench._base.units import brief, counted, significant
 from membench._profile.trace.analysis import Analysis
 from membench._profile.trace.budget import Op
 from membench._profile.trace.contrast import Change, Straggler
-from membench._show.trace.advice import brief, distinct_shapes, duration_text
+from membench._show.trace.advice import distinct_shapes, duration_text
 
 Cells = dict[str, str]
 NO_FIX = "No fix was found that would save 0.5% of the busy time."
