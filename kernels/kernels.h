@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "products.h"
+#include "rows.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -60,7 +60,7 @@ typedef enum {
 } mb_variant;
 
 enum {
-    MB_MAX_INPUTS = 8,
+    MB_MAX_INPUTS = 9,
     MB_MAX_OUTPUTS = 4,
     MB_PRIMITIVE_INPUTS = 2,
     MB_PACK_BYTES = 16,
@@ -105,18 +105,28 @@ typedef struct {
     bool decoupled, maximize;
 } mb_adam;
 
-/* The places of Adam's inputs. The last two are a GradScaler's. */
-enum { MB_PARAM, MB_GRAD, MB_EXP_AVG, MB_EXP_AVG_SQ, MB_STEP, MB_GRAD_SCALE, MB_FOUND_INF };
+/* The places of Adam's inputs. */
+enum {
+    MB_PARAM,
+    MB_GRAD,
+    MB_EXP_AVG,
+    MB_EXP_AVG_SQ,
+    MB_STEP,
+    MB_GRAD_SCALE, /* this and the next are a GradScaler's */
+    MB_FOUND_INF,
+    MB_LR_FACTOR,      /* on the device, so that a captured step can follow a scheduler */
+    MB_MAX_EXP_AVG_SQ, /* for AMSGrad */
+};
 
 /* What to compute. */
 typedef struct mb_work {
     mb_op_id op;
     mb_dtype dtype;
-    int64_t numel; /* of the first input; of the output, for a product or attention */
+    int64_t numel; /* of the first input; of the outputs, for a product, attention or rope */
     /* In the row's order, with NULL for one left out. A lone input is in the second place too. */
     const void *in[MB_MAX_INPUTS];
     void *out[MB_MAX_OUTPUTS];
-    double scalar;             /* alpha; eps; for bias_gelu, 1 in the tanh form */
+    double scalar;             /* alpha; eps; for a GELU, 1 in the tanh form */
     int64_t width;             /* of the last axis */
     const void *weight, *bias; /* the inputs with these roles, or NULL */
     /* For an op that takes lists: this work, and those after it that differ only in their arrays.
@@ -124,9 +134,11 @@ typedef struct mb_work {
     const struct mb_work *list;
     size_t list_length;
     union {
+        mb_rotary rotary; /* the largest is first, so that an initialiser zeroes them all */
         mb_product product;
         mb_attention attention;
         mb_adam adam;
+        mb_rowwise rowwise;
     };
 } mb_work;
 

@@ -21,29 +21,90 @@ MB_OP(MB_LAYER_NORM, mb_launch_norm, "layer_norm",
       "Normalise the last axis to mean 0 and variance 1, then scale and shift it.",
       ROWWISE, INPUTS(ARRAY("x"), WEIGHT(OPTIONAL), BIAS(OPTIONAL)), OUT,
       .settings = {MB_EPS}, .default_scalar = 1e-5, .flops_per_element = 7,
-      .autocasts_to_float32 = true)
+      .backward = "_layer_norm_backward", .takes_wide_weights = true, .autocasts_to_float32 = true)
 MB_OP(MB_RMS_NORM, mb_launch_norm, "rms_norm",
       "Divide the last axis by its root mean square, then scale it.",
       ROWWISE, INPUTS(ARRAY("x"), WEIGHT(OPTIONAL)), OUT,
-      .settings = {MB_EPS}, .default_scalar = 1e-6, .flops_per_element = 4)
+      .settings = {MB_EPS}, .default_scalar = 1e-6, .flops_per_element = 4,
+      .backward = "_rms_norm_backward", .takes_wide_weights = true)
+MB_OP(MB_ADD_LAYER_NORM, mb_launch_add_layer_norm, "add_layer_norm",
+      "Give (layer_norm(x + residual), x + residual). The norm is of the rounded sum.",
+      ROWWISE, INPUTS(ARRAY("x"), ARRAY("residual"), WEIGHT(OPTIONAL), BIAS(OPTIONAL)), TWO_OUT,
+      .settings = {MB_EPS}, .default_scalar = 1e-5, .flops_per_element = 8,
+      .backward = "_layer_norm_backward", .takes_wide_weights = true, .autocasts_to_float32 = true)
 MB_OP(MB_ADD_RMS_NORM, mb_launch_add_rms_norm, "add_rms_norm",
       "Give (rms_norm(x + residual), x + residual). The norm is of the rounded sum.",
-      ROWWISE, INPUTS(ARRAY("x"), ARRAY("residual"), WEIGHT(OPTIONAL)),
-      OUTPUTS(ARRAY("out[0]"), ARRAY("out[1]")),
-      .settings = {MB_EPS}, .default_scalar = 1e-6, .flops_per_element = 5)
+      ROWWISE, INPUTS(ARRAY("x"), ARRAY("residual"), WEIGHT(OPTIONAL)), TWO_OUT,
+      .settings = {MB_EPS}, .default_scalar = 1e-6, .flops_per_element = 5,
+      .backward = "_rms_norm_backward", .takes_wide_weights = true)
 MB_OP(MB_SOFTMAX, mb_launch_softmax, "softmax", "Compute the softmax along the last axis.",
-      ROWWISE, UNARY, .flops_per_element = 5, .autocasts_to_float32 = true)
+      ROWWISE, UNARY, .flops_per_element = 5,
+      .backward = "_softmax_backward", .autocasts_to_float32 = true)
 MB_OP(MB_BIAS_GELU, mb_launch_bias_gelu, "bias_gelu",
       "Compute gelu(x + bias), exactly or in the tanh form.",
       ROWWISE, INPUTS(ARRAY("x"), BIAS(REQUIRED)), OUT,
-      .settings = {MB_APPROXIMATE}, .flops_per_element = 6)
+      .settings = {MB_APPROXIMATE}, .flops_per_element = 6, .backward = "_bias_gelu_backward")
 MB_OP(MB_TRANSPOSE, mb_launch_transpose, "transpose",
       "Copy x with its last axis moved to the front.", TRANSPOSING, UNARY)
 MB_OP(MB_ADAM, mb_launch_adam, "adam", "Take one step of Adam or AdamW, in place.",
       UPDATING, INPUTS(UPDATED("param"), ARRAY("grad"), UPDATED("exp_avg"), UPDATED("exp_avg_sq"),
-                       COUNTER("step"), SCALAR("grad_scale"), SCALAR("found_inf")),
+                       COUNTER("step"), SCALAR("grad_scale"), SCALAR("found_inf"),
+                       SCALAR("lr_factor"), {"max_exp_avg_sq", MB_UPDATED, OPTIONAL}),
       .settings = {MB_LR, MB_BETA1, MB_BETA2, MB_EPS, MB_WEIGHT_DECAY, MB_DECOUPLED, MB_MAXIMIZE},
       .default_scalar = 1e-8, .takes_lists = true, .flops_per_element = 12)
+
+MB_OP(MB_SWIGLU, mb_launch_gated, "swiglu",
+      "Compute silu(gate) * up. They may be the two halves of one array.",
+      POINTWISE, INPUTS(ARRAY("gate"), ARRAY("up")), OUT,
+      .flops_per_element = 5, .backward = "_swiglu_backward")
+MB_OP(MB_GEGLU, mb_launch_gated, "geglu",
+      "Compute gelu(gate) * up, exactly or in the tanh form. They may be the two halves of one "
+      "array.",
+      POINTWISE, INPUTS(ARRAY("gate"), ARRAY("up")), OUT,
+      .settings = {MB_APPROXIMATE}, .flops_per_element = 6, .backward = "_geglu_backward")
+MB_OP(MB_ROPE, mb_launch_rope, "rope",
+      "Give q and k, which are (batch, heads, seq, dim), each as x * cos + rotate_half(x) * sin."
+      "\ncos and sin are (batch or 1, seq, dim), in their dtype or float32.",
+      ROTARY, INPUTS(ARRAY("q"), ARRAY("k"), ARRAY("cos"), ARRAY("sin")), TWO_OUT,
+      .flops_per_element = 3, .backward = "_rope_backward")
+MB_OP(MB_CROSS_ENTROPY, mb_launch_cross_entropy, "cross_entropy",
+      "Give the float32 loss of logits, whose last axis has the classes, for integer targets.\n"
+      "reduction is 'mean', 'sum' or 'none'. A target that is no class gives NaN.",
+      CLASSIFYING, INPUTS(ARRAY("logits"), INDICES("target")), OUTPUTS(LOSS("out")),
+      .settings = {MB_IGNORE_INDEX, MB_LOSS_REDUCTION, MB_LABEL_SMOOTHING},
+      .flops_per_element = 4, .backward = "_cross_entropy_backward")
+
+/* `grad` and `second_grad` are the gradients of the forward op's results. */
+MB_OP(MB_LAYER_NORM_BACKWARD, mb_launch_layer_norm_backward, "_layer_norm_backward", BACKWARD,
+      ROW_GRADIENT,
+      INPUTS(ARRAY("x"), ARRAY("grad"), MAYBE("second_grad"), WEIGHT(OPTIONAL), BIAS(OPTIONAL)),
+      OUTPUTS(ARRAY("x"), WEIGHT(REQUIRED), BIAS(REQUIRED)), .settings = {MB_EPS, MB_COLUMN_SUMS},
+      .default_scalar = 1e-5, .flops_per_element = 16, .takes_wide_weights = true)
+MB_OP(MB_RMS_NORM_BACKWARD, mb_launch_rms_norm_backward, "_rms_norm_backward", BACKWARD,
+      ROW_GRADIENT, INPUTS(ARRAY("x"), ARRAY("grad"), MAYBE("second_grad"), WEIGHT(OPTIONAL)),
+      OUTPUTS(ARRAY("x"), WEIGHT(REQUIRED)), .settings = {MB_EPS, MB_COLUMN_SUMS},
+      .default_scalar = 1e-6, .flops_per_element = 11, .takes_wide_weights = true)
+MB_OP(MB_SOFTMAX_BACKWARD, mb_launch_softmax_backward, "_softmax_backward", BACKWARD,
+      ROWWISE, INPUTS(ARRAY("result"), ARRAY("grad")), OUTPUTS(ARRAY("x")), .flops_per_element = 4)
+MB_OP(MB_BIAS_GELU_BACKWARD, mb_launch_bias_gelu_backward, "_bias_gelu_backward", BACKWARD,
+      ROW_GRADIENT, INPUTS(ARRAY("x"), ARRAY("grad"), BIAS(REQUIRED)),
+      OUTPUTS(ARRAY("x"), BIAS(REQUIRED)),
+      .settings = {MB_APPROXIMATE, MB_COLUMN_SUMS}, .flops_per_element = 12)
+MB_OP(MB_SWIGLU_BACKWARD, mb_launch_gated_backward, "_swiglu_backward", BACKWARD,
+      POINTWISE, INPUTS(ARRAY("gate"), ARRAY("up"), ARRAY("grad")), OUTPUTS(ARRAY("gate"), ARRAY("up")),
+      .flops_per_element = 11)
+MB_OP(MB_GEGLU_BACKWARD, mb_launch_gated_backward, "_geglu_backward", BACKWARD,
+      POINTWISE, INPUTS(ARRAY("gate"), ARRAY("up"), ARRAY("grad")), OUTPUTS(ARRAY("gate"), ARRAY("up")),
+      .settings = {MB_APPROXIMATE}, .flops_per_element = 14)
+MB_OP(MB_ROPE_BACKWARD, mb_launch_rope, "_rope_backward", BACKWARD,
+      ROTARY, INPUTS(ARRAY("grad"), ARRAY("second_grad"), ARRAY("cos"), ARRAY("sin")),
+      OUTPUTS(ARRAY("q"), ARRAY("k")), .flops_per_element = 3)
+MB_OP(MB_CROSS_ENTROPY_BACKWARD, mb_launch_cross_entropy, "_cross_entropy_backward", BACKWARD,
+      CLASSIFYING, INPUTS(ARRAY("logits"), INDICES("target"), LOSS("grad")),
+      OUTPUTS(ARRAY("logits"), ROW_LOSSES("losses")),
+      .settings = {MB_IGNORE_INDEX, MB_LOSS_REDUCTION, MB_LABEL_SMOOTHING}, .flops_per_element = 7)
+MB_OP(MB_RESCALE, mb_launch_rescale, "_rescale", "Multiply a gradient by its loss's. It is private.",
+      POINTWISE, INPUTS(ARRAY("x"), LOSS("grad")), OUT, .flops_per_element = 1)
 
 MB_OP(MB_MATMUL, mb_launch_product, "matmul",
       "Compute activation(a @ b + bias), with sums in float32. a is (..., K). b is (K, N), "

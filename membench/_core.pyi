@@ -134,6 +134,83 @@ def add_rms_norm(
     **options: Unpack[_Launch],
 ) -> tuple[_Array, _Array]: ...
 @overload
+def add_layer_norm(
+    x: _Array,
+    residual: object,
+    weight: object = None,
+    bias: object = None,
+    eps: SupportsFloat = 1e-5,
+    out: None = None,
+    **options: Unpack[_Launch],
+) -> tuple[_Array, _Array]: ...
+@overload
+def add_layer_norm(
+    x: object,
+    residual: object,
+    weight: object = None,
+    bias: object = None,
+    eps: SupportsFloat = 1e-5,
+    *,
+    out: tuple[_Array, _Array],
+    **options: Unpack[_Launch],
+) -> tuple[_Array, _Array]: ...
+@overload
+def swiglu(gate: _Array, up: object, out: None = None, **options: Unpack[_Launch]) -> _Array: ...
+@overload
+def swiglu(gate: object, up: object, *, out: _Array, **options: Unpack[_Launch]) -> _Array: ...
+@overload
+def geglu(
+    gate: _Array,
+    up: object,
+    approximate: Literal["none", "tanh"] = "none",
+    out: None = None,
+    **options: Unpack[_Launch],
+) -> _Array: ...
+@overload
+def geglu(
+    gate: object,
+    up: object,
+    approximate: Literal["none", "tanh"] = "none",
+    *,
+    out: _Array,
+    **options: Unpack[_Launch],
+) -> _Array: ...
+@overload
+def rope(
+    q: _Array, k: object, cos: object, sin: object, out: None = None, **options: Unpack[_Launch]
+) -> tuple[_Array, _Array]: ...
+@overload
+def rope(
+    q: object,
+    k: object,
+    cos: object,
+    sin: object,
+    *,
+    out: tuple[_Array, _Array],
+    **options: Unpack[_Launch],
+) -> tuple[_Array, _Array]: ...
+@overload
+def cross_entropy(
+    logits: _Array,
+    target: object,
+    ignore_index: SupportsIndex = -100,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    label_smoothing: SupportsFloat = 0.0,
+    out: None = None,
+    **options: Unpack[_Launch],
+) -> _Array: ...
+@overload
+def cross_entropy(
+    logits: object,
+    target: object,
+    ignore_index: SupportsIndex = -100,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    label_smoothing: SupportsFloat = 0.0,
+    *,
+    out: _Array,
+    **options: Unpack[_Launch],
+) -> _Array: ...
+@overload
 def softmax(x: _Array, out: None = None, **options: Unpack[_Launch]) -> _Array: ...
 @overload
 def softmax(x: object, out: _Array, **options: Unpack[_Launch]) -> _Array: ...
@@ -229,6 +306,9 @@ class _Op(TypedDict):
     input_count: int
     output_count: int
     input_roles: tuple[str, ...]
+    output_roles: tuple[str, ...]
+    output_names: tuple[str, ...]
+    backward: str | None
     setting_types: tuple[str, ...]
     takes_alpha: bool
     reduces: bool
@@ -270,6 +350,7 @@ class _Series(TypedDict):
     ungated: bool
     launches: int
 
+ALL_OPS: dict[str, _Op]
 OPS: dict[str, _Op]  # the primitives
 FUSED_OPS: dict[str, _Op]
 PRODUCT_OPS: dict[str, _Op]

@@ -6,7 +6,7 @@ Each operand ends where its own cudaMalloc does, so that no pool hides an overru
 import math
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
 import membench
@@ -45,7 +45,7 @@ def case(op: str, *inputs: object, **options: object) -> Case:
         if isinstance(value, tuple):
             return ",".join(map(describe, value))
         if not isinstance(value, _core.view):
-            return str(value)
+            return str(getattr(value, "dtype", value))
         return f"{value.dtype}{list(value.shape)}+{value.address % 256}"
 
     words = [*map(describe, inputs), *(f"{k}={describe(v)}" for k, v in options.items())]
@@ -96,6 +96,47 @@ def fused(device: int) -> Cases:
                             out=out,
                             variant=variant,
                         )
+
+
+def classes(device: int, rows: int) -> object:
+    """All are 0. A view holds only floats."""
+    import torch
+
+    return torch.zeros(rows, dtype=torch.int64, device=operand(device, (), "float32", 0, 0).device)
+
+
+def by_role(
+    device: int, roles: Sequence[str], shape: Shape, dtype: str, offsets: Shape
+) -> list[object]:
+    wanted = {"array": (shape, dtype), "loss": ((), "float32"), "losses": (shape[:1], "float32")}
+    return [
+        classes(device, shape[0])
+        if role == "indices"
+        else operand(device, *wanted.get(role, (shape[1:], dtype)), offsets[k % 4], k)
+        for k, role in enumerate(roles)
+    ]
+
+
+def training(device: int) -> Cases:
+    """The ops that no other part has."""
+    for op, row in _core.ALL_OPS.items():
+        if op in _core.OPS | _core.FUSED_OPS | _core.PRODUCT_OPS or row["family"] == "rotary":
+            continue
+        count, roles = row["output_count"], (*row["output_roles"], *row["input_roles"])
+        for dtype in ("float32", "bfloat16"):
+            shapes = list(row_shapes(dtype))[: 4 if row["family"] == "pointwise" else None]
+            for shape, offsets in shapes + [((140, 4104), ALIGNED)] * (
+                row["family"] == "row gradient"
+            ):
+                arrays = by_role(device, roles, shape, dtype, offsets)
+                out = tuple(arrays[:count]) if count > 1 else arrays[0]
+                for variant in row["gpu_variants"]:
+                    yield case(op, *arrays[count:], out=out, variant=variant)
+    for op in ("rope", "_rope_backward"):
+        for dim, dtype, offsets in ((64, "bfloat16", ALIGNED), (600, "float16", APART)):
+            heads: list[Shape] = [(2, 3, 5, dim), (2, 1, 5, dim)] * 2 + [(1, 5, dim)] * 2
+            arrays = [*operands(device, heads, dtype, offsets)]
+            yield case(op, *arrays[2:], out=tuple(arrays[:2]), variant="vector")
 
 
 def matmul(device: int, size: Shape, dtype: str, offsets: Shape, variant: str) -> Case:
@@ -163,6 +204,9 @@ def adam(device: int) -> Cases:
         for variant in _core.FUSED_OPS["adam"]["gpu_variants"]:
             yield f"adam {dtype} variant={variant}", partial(step, variant=variant)
             yield f"adam {dtype} scaled variant={variant}", partial(step, variant=variant, **scaled)
+            most = [operand(device, (n,), dtype, 0, 99 + k) for k, (n, _) in enumerate(lengths)]
+            more = {"max_exp_avg_sq": most, "lr_factor": scalar(0x3F)}
+            yield f"adam {dtype} amsgrad variant={variant}", partial(step, variant=variant, **more)
 
 
 def instruments(device: int) -> Cases:
@@ -175,7 +219,7 @@ def instruments(device: int) -> Cases:
     for task in Task:
         element = size_of(dtype) if task in (Task.MATCH, Task.MOVE) else dtype
         sides = [(x.address, (size_of(dtype),), element) for x in (a, b, out)]
-        walk = queue, task, (numel,), sides, (0.1, 0.1, 0.1, 1), scratch
+        walk = queue, task, (numel,), sides, (0.1, 0.1, 0.1, 0, 1), scratch
         yield f"pair {task.name.lower()}", partial(_core.walk_pair, *walk)
     zeros = _core.allocate(device, 2**12, "float32")
     _core.set_bytes(queue, zeros.address, 0, 4 * 2**12)
@@ -188,12 +232,13 @@ def control(device: int) -> Cases:
     """Reads one element too many, which memcheck must report."""
     scratch = _core.allocate(device, _core.TALLY_BYTES // 8, "float64")
     side = (operand(device, (100,), "float32", 0, 0).address, (4,), "float32")
-    walk = (device, 0), Task.COMPARE, (101,), [side] * 3, (0, 0, 0, 0), scratch
+    walk = (device, 0), Task.COMPARE, (101,), [side] * 3, (0, 0, 0, 0, 0), scratch
     yield "overrun", partial(_core.walk_pair, *walk)
 
 
 PARTS = {
-    part.__name__: part for part in (primitives, fused, products, attention, adam, instruments)
+    part.__name__: part
+    for part in (primitives, fused, training, products, attention, adam, instruments)
 }
 
 

@@ -5,20 +5,26 @@ import torch
 from torch.nn import functional
 
 import membench
+import references
 from membench import _core
 from support import ALPHA, OPS, TORCH
 
 ROWS, HEADS = (33, 200), 2
+_TRAINING = {
+    "layer_norm": [ROWS, (200,), (200,)],
+    "rms_norm": [ROWS, (200,)],
+    "add_layer_norm": [ROWS, ROWS, (200,), (200,)],
+    "add_rms_norm": [ROWS, ROWS, (200,)],
+    "softmax": [(2, 20_000)],  # wide enough for a cluster
+    "bias_gelu": [ROWS, (200,)],
+    "swiglu": [ROWS, ROWS],
+    "geglu": [ROWS, ROWS],
+    "rope": [(2, 3, 9, 16), (2, 3, 9, 16), (1, 9, 16), (1, 9, 16)],
+    "cross_entropy": [ROWS, ROWS[:1]],
+}
 EXAMPLES = {  # the inputs' shapes, and the reference
     **{op: ([(40_001,)] * _core.OPS[op]["input_count"], TORCH[op]) for op in OPS},
-    "layer_norm": ([ROWS, (200,), (200,)], lambda x, *row: functional.layer_norm(x, (200,), *row)),
-    "rms_norm": ([ROWS, (200,)], lambda x, weight: functional.rms_norm(x, (200,), weight, 1e-6)),
-    "add_rms_norm": (
-        [ROWS, ROWS, (200,)],
-        lambda x, r, weight: torch.stack([functional.rms_norm(x + r, (200,), weight, 1e-6), x + r]),
-    ),
-    "softmax": ([(2, 20_000)], lambda x: x.softmax(-1)),  # wide enough for a cluster
-    "bias_gelu": ([ROWS, (200,)], lambda x, bias: functional.gelu(x + bias)),
+    **{op: (shapes, getattr(references, op)) for op, shapes in _TRAINING.items()},
     "transpose": ([ROWS], lambda x: x.movedim(-1, 0)),
     "matmul": ([(136, 200), (200, 264), (264,)], lambda a, b, bias: a @ b + bias),
     "qkv": (
@@ -36,7 +42,10 @@ EVERY_OP = [
 def inputs_of(op, device, seed=0):
     generator = torch.Generator().manual_seed(seed)
     dtype = torch.float16 if op in _core.PRODUCT_OPS else torch.float32
-    return [torch.randn(shape, generator=generator).to(device, dtype) for shape in EXAMPLES[op][0]]
+    inputs = [
+        torch.randn(shape, generator=generator).to(device, dtype) for shape in EXAMPLES[op][0]
+    ]
+    return [inputs[0], (9 * inputs[1].abs()).long()] if op == "cross_entropy" else inputs
 
 
 def settings_of(op):
@@ -45,13 +54,18 @@ def settings_of(op):
     return {"heads": HEADS} if op == "qkv" else {}
 
 
-def call(op, inputs, home=membench, **options):
-    result = getattr(home, op)(*inputs, **settings_of(op), **options)
+def _stacked(result):
     return torch.stack(result) if isinstance(result, tuple) else result
 
 
+def call(op, inputs, home=membench, **options):
+    return _stacked(getattr(home, op)(*inputs, **settings_of(op), **options))
+
+
 def expected_of(op, inputs):
-    return EXAMPLES[op][1](*(x.cpu().double() for x in inputs))
+    return _stacked(
+        EXAMPLES[op][1](*(x.cpu().double() if x.is_floating_point() else x.cpu() for x in inputs))
+    )
 
 
 def assert_right(got, expected):

@@ -31,6 +31,7 @@ LAUNCH = "out=None, *, stream=None, variant=None"
 RAW = f"{LAUNCH}, numel=None, dtype=None"
 TIMING = "bytes=None, flops=None, timer='steady', name=None, device=None, iterations=None"
 ADAM = "params, lr=1e-3, betas=(0.9, 0.999), eps=1e-8"
+LOSS = "ignore_index=-100, reduction='mean', label_smoothing=0.0"
 FIXTURE = "_bench.assertions.Bandwidth"
 SIGNATURES = {
     "copy": f"x, {RAW}",
@@ -45,6 +46,12 @@ SIGNATURES = {
     "softmax": f"x, {LAUNCH}",
     "bias_gelu": f"x, bias, approximate='none', {LAUNCH}",
     "transpose": f"x, {LAUNCH}",
+    "add_layer_norm": f"x, residual, weight=None, bias=None, eps=1e-5, {LAUNCH}",
+    "swiglu": f"gate, up, {LAUNCH}",
+    "geglu": f"gate, up, approximate='none', {LAUNCH}",
+    "rope": f"q, k, cos, sin, {LAUNCH}",
+    "cross_entropy": f"logits, target, {LOSS}, {LAUNCH}",
+    "linear_cross_entropy": f"x, weight, target, {LOSS}",
     "matmul": f"a, b, bias=None, activation=None, {LAUNCH}",
     "qkv": f"x, weight, bias=None, heads=..., {LAUNCH}",
     "attention": f"q, k, v, causal=False, scale=None, dropout=0.0, seed=None, {LAUNCH}",
@@ -71,6 +78,7 @@ SIGNATURES = {
     f"{FIXTURE}.assert_not_slower": "self, fn, /, *args, than, tolerance=0.01, **options",
 }
 ENDING = "*, str? variant=None) -> Tensor"
+TYPED_LOSS = "int ignore_index=-100, str reduction='mean', float label_smoothing=0.0"
 OPERATORS = {
     "copy": f"(Tensor x, {ENDING}",
     "scale": f"(Tensor x, float alpha, {ENDING}",
@@ -82,6 +90,14 @@ OPERATORS = {
     "rms_norm": f"(Tensor x, Tensor? weight=None, float eps=1e-6, {ENDING}",
     "add_rms_norm": "(Tensor x, Tensor residual, Tensor? weight=None, float eps=1e-6, *, "
     "str? variant=None) -> (Tensor, Tensor)",
+    "add_layer_norm": "(Tensor x, Tensor residual, Tensor? weight=None, Tensor? bias=None, "
+    "float eps=1e-5, *, str? variant=None) -> (Tensor, Tensor)",
+    "swiglu": f"(Tensor gate, Tensor up, {ENDING}",
+    "geglu": f"(Tensor gate, Tensor up, str approximate='none', {ENDING}",
+    "rope": "(Tensor q, Tensor k, Tensor cos, Tensor sin, *, "
+    "str? variant=None) -> (Tensor, Tensor)",
+    "cross_entropy": f"(Tensor logits, Tensor target, {TYPED_LOSS}, {ENDING}",
+    "linear_cross_entropy": f"(Tensor x, Tensor weight, Tensor target, {TYPED_LOSS}) -> Tensor",
     "softmax": f"(Tensor x, {ENDING}",
     "bias_gelu": f"(Tensor x, Tensor bias, str approximate='none', {ENDING}",
     "transpose": f"(Tensor x, {ENDING}",
@@ -101,6 +117,8 @@ GPU_VARIANTS = {
     "copy scale vector_add triad": "scalar vector bulk",
     "reduction_sum dot": "atomic two_pass single_pass",
     "layer_norm rms_norm add_rms_norm softmax bias_gelu": "reread on_chip",
+    "add_layer_norm cross_entropy": "reread on_chip",
+    "swiglu geglu rope": "vector",
     "transpose": "naive tiled padded swizzled vector",
     "matmul qkv": "naive tiled swizzled wmma mma pipelined tma wgmma specialized persistent "
     "multicast split_k",
@@ -142,6 +160,19 @@ COMMANDS = {
         "--rows": (None, SIZES),
         "--model": ("gpt2-medium", "gpt2-small gpt2-medium"),
         "--variant": (None, "reread,on_chip,naive,tiled,padded,swizzled,vector all"),
+    },
+    "membench bench training": {
+        **SUITE,
+        "--op": (
+            "all",
+            "layer_norm,rms_norm,add_layer_norm,add_rms_norm,softmax,bias_gelu swiglu,geglu,rope "
+            "cross_entropy,linear_cross_entropy all",
+        ),
+        "--backend": ("all", "membench,torch,compiled,liger,copy all"),
+        "--dtype": ("bfloat16", "float32,float16,bfloat16 all"),
+        "--width": (None, SIZES),
+        "--rows": (None, SIZES),
+        "--classes": (None, SIZES),
     },
     "membench bench matmul": {
         **SUITE,
@@ -314,7 +345,7 @@ def test_result_fields():
 
 @pytest.mark.parametrize("ops", GPU_VARIANTS)
 def test_variants(ops):
-    table = _core.OPS | _core.FUSED_OPS | _core.PRODUCT_OPS
+    table = _core.ALL_OPS
     for op in ops.split():
         assert set(GPU_VARIANTS[ops].split()) <= set(table[op]["gpu_variants"])
         assert op not in _core.OPS or {"scalar", "vector"} <= set(table[op]["host_variants"])

@@ -22,9 +22,12 @@ mb_status mb_prepare(mb_request *request, const mb_signature *signature, PyObjec
 mb_status mb_plan_on(int device, const mb_work *work, mb_variant variant, mb_plan *plan);
 /* The work and the rest of its list. It needs no GIL. */
 mb_status mb_launch(mb_queue queue, const mb_work *work, mb_variant variant, bool wait);
-/* With no elements there is nothing to do, but for a sum to be zeroed or a step to be counted. */
+/* With no elements there is nothing to do, but for sums to be zeroed or a step to be counted. */
 static inline bool mb_is_idle(const mb_work *work) {
-    return work->numel == 0 && !mb_reduces(work->op) && !mb_ops[work->op].takes_lists;
+    const mb_family family = mb_ops[work->op].family;
+    const bool sums = family == MB_REDUCTION || work->op == MB_CROSS_ENTROPY ||
+                      (family == MB_ROW_GRADIENT && work->width);
+    return work->numel == 0 && !sums && !mb_ops[work->op].takes_lists;
 }
 
 #endif

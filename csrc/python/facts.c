@@ -28,15 +28,22 @@ static PyObject *ladder_tuple(const mb_ladder *ladder) {
     return names_tuple(names, count);
 }
 
-static PyObject *roles_tuple(const mb_op *op) {
+static PyObject *roles_tuple(const mb_operand *operands, int count) {
     static const char *const words[] = {
-        [MB_ARRAY] = "array",    [MB_UPDATED] = "updated", [MB_WEIGHT] = "weight",
-        [MB_BIAS] = "bias",      [MB_INDICES] = "indices", [MB_ONE_FLOAT] = "scalar",
-        [MB_COUNTER] = "counter"};
+        [MB_ARRAY] = "array",     [MB_UPDATED] = "updated", [MB_WEIGHT] = "weight",
+        [MB_BIAS] = "bias",       [MB_INDICES] = "indices", [MB_ONE_FLOAT] = "scalar",
+        [MB_COUNTER] = "counter", [MB_LOSS] = "loss",       [MB_ROW_LOSSES] = "losses"};
     const char *names[MB_MAX_INPUTS];
-    for (int k = 0; k < op->input_count; k++)
-        names[k] = words[op->inputs[k].role];
-    return names_tuple(names, op->input_count);
+    for (int k = 0; k < count; k++)
+        names[k] = words[operands[k].role];
+    return names_tuple(names, count);
+}
+
+static PyObject *output_names(const mb_op *op) {
+    const char *names[MB_MAX_OUTPUTS];
+    for (int k = 0; k < op->output_count; k++)
+        names[k] = op->outputs[k].name;
+    return names_tuple(names, op->output_count);
 }
 
 static PyObject *setting_types(const mb_op *op) {
@@ -54,20 +61,32 @@ static int put(PyObject *dictionary, const char *key, PyObject *value) {
 }
 
 static bool is_fused(mb_op_id op) {
-    return !mb_is_primitive(op) && !mb_multiplies(op);
+    const mb_family family = mb_ops[op].family;
+    return !mb_is_private(op) &&
+           (family == MB_ROWWISE || family == MB_TRANSPOSING || family == MB_UPDATING);
+}
+
+static bool is_any(mb_op_id op) {
+    (void)op;
+    return true;
 }
 
 static PyObject *op_facts(const mb_op *op) {
     static const char *const families[] = {
         [MB_ELEMENTWISE] = "elementwise", [MB_REDUCTION] = "reduction",
-        [MB_ROWWISE] = "rowwise",         [MB_TRANSPOSING] = "transposing",
+        [MB_ROWWISE] = "rowwise",         [MB_ROW_GRADIENT] = "row gradient",
+        [MB_POINTWISE] = "pointwise",     [MB_CLASSIFYING] = "classifying",
+        [MB_ROTARY] = "rotary",           [MB_TRANSPOSING] = "transposing",
         [MB_PRODUCT] = "product",         [MB_PROJECTING] = "projecting",
         [MB_ATTENDING] = "attending",     [MB_UPDATING] = "updating"};
     PyObject *facts = PyDict_New();
     if (facts && (put(facts, "family", PyUnicode_FromString(families[op->family])) ||
                   put(facts, "input_count", PyLong_FromLong(op->input_count)) ||
                   put(facts, "output_count", PyLong_FromLong(op->output_count)) ||
-                  put(facts, "input_roles", roles_tuple(op)) ||
+                  put(facts, "input_roles", roles_tuple(op->inputs, op->input_count)) ||
+                  put(facts, "output_roles", roles_tuple(op->outputs, op->output_count)) ||
+                  put(facts, "output_names", output_names(op)) ||
+                  put(facts, "backward", Py_BuildValue("z", op->backward)) ||
                   put(facts, "setting_types", setting_types(op)) ||
                   put(facts, "takes_alpha", PyBool_FromLong(op->settings[0] == MB_ALPHA)) ||
                   put(facts, "reduces", PyBool_FromLong(op->family == MB_REDUCTION)) ||
@@ -208,7 +227,7 @@ int mb_add_facts(PyObject *module) {
         {0},
     };
     PyObject *names = PyModule_GetDict(module);
-    return PyModule_AddFunctions(module, functions) ||
+    return PyModule_AddFunctions(module, functions) || put(names, "ALL_OPS", op_table(is_any)) ||
                    put(names, "OPS", op_table(mb_is_primitive)) ||
                    put(names, "FUSED_OPS", op_table(is_fused)) ||
                    put(names, "PRODUCT_OPS", op_table(mb_multiplies)) ||

@@ -262,12 +262,12 @@ static int model_input(const mb_operands *operands, int input_count) {
 }
 
 static mb_status make_output(const mb_operands *operands, int model, const mb_array *wanted,
-                             PyObject **result) {
+                             bool keeps_layout, PyObject **result) {
     PyObject *like = operands->objects[model];
     if (operands->kinds[model] == MB_NUMPY)
         *result = mb_new_numpy(like, wanted);
     else if (operands->kinds[model] == MB_TORCH && !operands->stream_given)
-        *result = mb_new_torch(like, &operands->arrays[model], wanted);
+        *result = mb_new_torch(like, &operands->arrays[model], wanted, keeps_layout);
     else
         *result = mb_call_interop("new_output", "(ONsN)", like, mb_shape_tuple(wanted),
                                   mb_dtypes[wanted->dtype].name,
@@ -283,6 +283,8 @@ static mb_status add_output(mb_operands *operands, const mb_call *call, int whic
                             PyObject **result) {
     const mb_op *row = &mb_ops[call->op];
     const int model = model_input(operands, row->input_count);
+    const bool keeps_layout = row->keeps_layouts && operands->kinds[which] == MB_TORCH &&
+                              operands->kinds[model] == MB_TORCH;
     mb_array wanted;
     mb_describe_output(call, which, &wanted);
     if (operands->describes) {
@@ -296,7 +298,7 @@ static mb_status add_output(mb_operands *operands, const mb_call *call, int whic
         return MB_FAIL(MB_BAD_TYPE, "out is needed when the inputs are raw pointers or views");
     if (wanted.device == MB_ANY_DEVICE)
         wanted.device = operands->queue.device;
-    MB_TRY(make_output(operands, model, &wanted, result));
+    MB_TRY(make_output(operands, keeps_layout ? which : model, &wanted, keeps_layout, result));
     const int index = append(operands, *result, row->outputs[which].name);
     operands->must_wait |= operands->kinds[index] == MB_VIEW;
     if (operands->kinds[index] == MB_TORCH)

@@ -128,6 +128,39 @@ static mb_status parse_maximize(PyObject *given, mb_settings *settings) {
     return parse_truth(given, &settings->adam.maximize);
 }
 
+static mb_status parse_ignore_index(PyObject *given, mb_settings *settings) {
+    if (PyBool_Check(given) || !PyIndex_Check(given))
+        return MB_FAIL(MB_BAD_TYPE, "ignore_index must be an integer, not %.80s",
+                       Py_TYPE(given)->tp_name);
+    settings->loss.ignore_index = PyLong_AsLongLong(given);
+    if (!PyErr_Occurred())
+        return MB_OK;
+    PyErr_Clear();
+    return MB_FAIL(MB_BAD_VALUE, "ignore_index must be an int64");
+}
+
+static mb_status parse_reduction(PyObject *given, mb_settings *settings) {
+    static const char *const names[] = {[MB_MEAN] = "mean", [MB_SUM] = "sum", [MB_EACH] = "none"};
+    const char *name;
+    MB_TRY(mb_parse_text(given, "reduction", &name));
+    for (mb_reduction *found = &settings->loss.reduction; *found <= MB_EACH; ++*found)
+        if (strcmp(name, names[*found]) == 0)
+            return MB_OK;
+    return MB_FAIL(MB_BAD_VALUE, "reduction must be 'mean', 'sum' or 'none', not '%.40s'", name);
+}
+
+static mb_status parse_label_smoothing(PyObject *given, mb_settings *settings) {
+    double *share = &settings->loss.smoothing;
+    MB_TRY(parse_real(given, "label_smoothing", share));
+    if (!(*share >= 0 && *share <= 1))
+        return MB_FAIL(MB_BAD_VALUE, "label_smoothing must be in [0, 1], not %g", *share);
+    return MB_OK;
+}
+
+static mb_status parse_column_sums(PyObject *given, mb_settings *settings) {
+    return parse_truth(given, &settings->column_sums);
+}
+
 mb_status mb_draw_seed(mb_settings *settings) {
     if (settings->seed_given || settings->dropout == 0)
         return MB_OK;
@@ -159,6 +192,10 @@ static const struct {
     [MB_WEIGHT_DECAY] = {"weight_decay", "float", "0.0", parse_weight_decay},
     [MB_DECOUPLED] = {"decoupled", "bool", "False", parse_decoupled},
     [MB_MAXIMIZE] = {"maximize", "bool", "False", parse_maximize},
+    [MB_IGNORE_INDEX] = {"ignore_index", "int", "-100", parse_ignore_index},
+    [MB_LOSS_REDUCTION] = {"reduction", "str", "'mean'", parse_reduction},
+    [MB_LABEL_SMOOTHING] = {"label_smoothing", "float", "0.0", parse_label_smoothing},
+    [MB_COLUMN_SUMS] = {"column_sums", "bool", "True", parse_column_sums},
 };
 
 const char *mb_setting_name(mb_setting setting) {
@@ -185,7 +222,9 @@ void mb_append_default(mb_phrase *signature, const mb_op *op, mb_setting setting
 
 mb_status mb_parse_settings(const mb_op *op, PyObject *const *given, mb_settings *settings) {
     *settings = (mb_settings){.scalar = op->default_scalar,
-                              .adam = {.lr = 0.001, .beta1 = 0.9, .beta2 = 0.999}};
+                              .adam = {.lr = 0.001, .beta1 = 0.9, .beta2 = 0.999},
+                              .loss = {.ignore_index = -100, .reduction = MB_MEAN},
+                              .column_sums = true};
     for (int i = 0; i < MB_MAX_SETTINGS && op->settings[i]; i++) {
         const mb_setting setting = op->settings[i];
         if (given[i] && !(given[i] == Py_None && table[setting].fallback == none))

@@ -45,8 +45,7 @@ static const char *operands_of(mb_op_id op) {
                "described by numel and dtype";
     if (mb_multiplies(op))
         return "torch, CuPy or JAX arrays, or views, on a GPU, of one dtype";
-    return "contiguous torch, CuPy or JAX arrays, or views, on a GPU, in float32, float16 "
-           "or\nbfloat16";
+    return "torch, CuPy or JAX arrays, or views, on a GPU, in float32, float16 or bfloat16";
 }
 
 static const char *results_of(const mb_op *op) {

@@ -229,8 +229,10 @@ mb_status mb_torch_stream(int device, void **stream) {
     return torch.exchange->current_stream(DL_CUDA, device, stream) ? MB_CALLBACK_FAILED : MB_OK;
 }
 
-PyObject *mb_new_torch(PyObject *like, const mb_array *model, const mb_array *wanted) {
-    if (model->contiguous && wanted->dtype == model->dtype && wanted->ndim == model->ndim &&
+PyObject *mb_new_torch(PyObject *like, const mb_array *model, const mb_array *wanted,
+                       bool keeps_layout) {
+    if ((model->contiguous || keeps_layout) && wanted->dtype == model->dtype &&
+        wanted->ndim == model->ndim &&
         !memcmp(wanted->shape, model->shape, (size_t)model->ndim * sizeof(int64_t)))
         return PyObject_CallOneArg(torch.empty_like, like); /* the quicker call */
     PyObject *arguments[] = {like, mb_shape_tuple(wanted), torch.dtypes[wanted->dtype]};

@@ -18,7 +18,8 @@ mb_status mb_require_constant(PyObject *setting, const char *name);
 mb_status mb_require_writable_torch(PyObject *tensor, const char *name);
 mb_status mb_torch_stream(int device, void **stream);
 /* On the current stream. */
-PyObject *mb_new_torch(PyObject *like, const mb_array *model, const mb_array *wanted);
+PyObject *mb_new_torch(PyObject *like, const mb_array *model, const mb_array *wanted,
+                       bool keeps_layout);
 /* Takes a list. Autograd then notices if a tensor that it saved was overwritten. */
 mb_status mb_mark_torch_written(PyObject *tensors);
 

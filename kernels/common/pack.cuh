@@ -74,6 +74,29 @@ __device__ inline uint32_t round_pair(float low, float high) {
         return bit_cast<uint32_t>(__floats2bfloat162_rn(low, high));
 }
 
+// The float32 weights that go with a pack of 16-bit elements.
+struct WidePack {
+    float4 low, high;
+};
+
+template <bool Shifted>
+struct WidePackReader {
+    PackReader<float, Shifted> halves;
+
+    __device__ static WidePackReader starting_at(const float *first) {
+        return {PackReader<float, Shifted>::starting_at(first)};
+    }
+
+    __device__ WidePack operator[](int64_t index) const {
+        return {bit_cast<float4>(halves[2 * index]), bit_cast<float4>(halves[2 * index + 1])};
+    }
+};
+
+// Of elements that go with those of a Pack<T>: T itself, or float.
+template <typename Stored, typename T, bool Shifted>
+using ReaderOf =
+    std::conditional_t<std::is_same_v<Stored, T>, PackReader<T, Shifted>, WidePackReader<Shifted>>;
+
 // A pack's elements in float32.
 template <typename T>
 struct Floats {
@@ -94,6 +117,16 @@ struct Floats {
         }
         return floats;
     }
+
+    __device__ static Floats all(float each) {
+        Floats floats;
+#pragma unroll
+        for (float &one : floats.value)
+            one = each;
+        return floats;
+    }
+
+    __device__ static Floats of(const WidePack &pack) { return bit_cast<Floats>(pack); }
 
     __device__ Pack<T> rounded() const {
         if constexpr (sizeof(T) == 4) {

@@ -57,6 +57,25 @@ __device__ inline uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// Waits for `threads` of this block that name the same barrier, from 1 to 15.
+__device__ inline void sync_part_of_block(unsigned barrier, unsigned threads) {
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// `value`, plus that of the lane `distance` away if it is among the same `lanes`. In C++ the
+// compiler would branch round each shuffle.
+__device__ inline float add_from_lane(float value, unsigned distance, unsigned lanes) {
+    const float other = __shfl_xor_sync(~0u, value, distance);
+    asm("{\n.reg .pred near;\nsetp.lt.u32 near, %2, %3;\n@near add.f32 %0, %0, %1;\n}"
+        : "+f"(value)
+        : "f"(other), "r"(distance), "r"(lanes));
+    return value;
+}
+
+__device__ inline void prefetch_into_l2(const void *global) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
+}
+
 // A phase of a barrier ends when `arrivals` threads have arrived, and the bytes that they announced
 // have been delivered.
 __device__ inline void barrier_init(uint64_t *barrier, uint32_t arrivals = 1) {

@@ -1,5 +1,5 @@
 // Adam and AdamW. An element reads its parameter, gradient and two moments, and writes all but the
-// gradient: 28 bytes in float32.
+// gradient: 28 bytes in float32. AMSGrad also keeps the largest second moment.
 //
 // One launch covers many tensors: each block finds its own in a table, and does one pack a thread.
 // Step counts live on the device, so a GradScaler can skip a step without the host knowing.
@@ -11,7 +11,7 @@
 namespace mb {
 
 struct AdamTensor {
-    void *param, *grad, *exp_avg, *exp_avg_sq;
+    void *param, *grad, *exp_avg, *exp_avg_sq, *max_exp_avg_sq;
     float *step;
     int64_t numel;
 };
@@ -29,12 +29,10 @@ inline AdamTable table_of(const mb_work &work, int64_t tile) {
     for (int i = 0; i < table.count; i++) {
         const mb_work &item = work.list[i];
         const auto at = [&](int place) { return const_cast<void *>(item.in[place]); };
-        table.tensors[i] = {at(MB_PARAM),
-                            at(MB_GRAD),
-                            at(MB_EXP_AVG),
-                            at(MB_EXP_AVG_SQ),
-                            static_cast<float *>(at(MB_STEP)),
-                            item.numel};
+        table.tensors[i] = {
+            at(MB_PARAM),      at(MB_GRAD),           at(MB_EXP_AVG),
+            at(MB_EXP_AVG_SQ), at(MB_MAX_EXP_AVG_SQ), static_cast<float *>(at(MB_STEP)),
+            item.numel};
         table.first_block[i + 1] = table.first_block[i] + (item.numel + tile - 1) / tile;
     }
     return table;
@@ -42,7 +40,7 @@ inline AdamTable table_of(const mb_work &work, int64_t tile) {
 
 struct AdamRule {
     float lr, eps, beta2, rest1, rest2, log_beta1, log_beta2, sign, l2, shrink;
-    const float *grad_scale, *found_inf;
+    const float *grad_scale, *found_inf, *lr_factor;
 
     // What is near 1 is taken from it here, in double.
     AdamRule(const mb_adam &s, const void *const *inputs)
@@ -50,29 +48,33 @@ struct AdamRule {
           log_beta1(std::log(s.beta1)), log_beta2(std::log(s.beta2)), sign(s.maximize ? -1 : 1),
           l2(s.decoupled ? 0 : s.weight_decay), shrink(s.decoupled ? s.lr * s.weight_decay : 0),
           grad_scale(static_cast<const float *>(inputs[MB_GRAD_SCALE])),
-          found_inf(static_cast<const float *>(inputs[MB_FOUND_INF])) {}
+          found_inf(static_cast<const float *>(inputs[MB_FOUND_INF])),
+          lr_factor(static_cast<const float *>(inputs[MB_LR_FACTOR])) {}
 
     __device__ bool skips() const { return found_inf && *found_inf != 0; }
 
     struct Step {
-        float size, root_correction, grad_scale;
+        float size, shrink, root_correction, grad_scale;
     };
 
     __device__ Step at(float step) const {
-        return {lr / -expm1f(step * log_beta1), sqrtf(-expm1f(step * log_beta2)),
-                grad_scale ? *grad_scale : 1};
+        const float factor = lr_factor ? *lr_factor : 1;
+        return {lr * factor / -expm1f(step * log_beta1), shrink * factor,
+                sqrtf(-expm1f(step * log_beta2)), grad_scale ? *grad_scale : 1};
     }
 
     // Leaves `g` unscaled, as a GradScaler expects to find it.
-    __device__ void update(Step step, float &p, float &g, float &m, float &v) const {
+    // Without AMSGrad, `most` is `v` itself.
+    __device__ void update(Step step, float &p, float &g, float &m, float &v, float &most) const {
         if (grad_scale)
             g /= step.grad_scale;
         const float gradient = l2 != 0 ? fmaf(l2, p, sign * g) : sign * g;
         m = rest1 < 0.5f ? fmaf(rest1, gradient - m, m) : fmaf(rest1 - 1, gradient - m, gradient);
         v = fmaf(rest2 * gradient, gradient, beta2 * v);
+        most = most > v || isnan(most) ? most : v;
         if (shrink != 0)
-            p = fmaf(-shrink, p, p);
-        p = fmaf(-step.size, m / (sqrtf(v) / step.root_correction + eps), p);
+            p = fmaf(-step.shrink, p, p);
+        p = fmaf(-step.size, m / (sqrtf(most) / step.root_correction + eps), p);
     }
 };
 
@@ -94,10 +96,10 @@ __device__ inline int tensor_of_block(const AdamTable &table) {
     return low;
 }
 
-template <typename T>
+template <typename T, bool Amsgrad>
 __global__ void __launch_bounds__(MB_ADAM_THREADS)
     adam(const __grid_constant__ AdamTable table, AdamRule rule) {
-    constexpr int n = Pack<T>::size, tile = MB_ADAM_THREADS * n;
+    constexpr int n = Pack<T>::size, tile = MB_ADAM_THREADS * n, kept = 4 + Amsgrad;
     enum { P, G, M, V };
     const int index = tensor_of_block(table);
     const AdamTensor &tensor = table.tensors[index];
@@ -105,40 +107,41 @@ __global__ void __launch_bounds__(MB_ADAM_THREADS)
     const int count = min(int64_t{tile}, tensor.numel - first);
     T *const arrays[] = {
         static_cast<T *>(tensor.param) + first, static_cast<T *>(tensor.grad) + first,
-        static_cast<T *>(tensor.exp_avg) + first, static_cast<T *>(tensor.exp_avg_sq) + first};
+        static_cast<T *>(tensor.exp_avg) + first, static_cast<T *>(tensor.exp_avg_sq) + first,
+        static_cast<T *>(tensor.max_exp_avg_sq) + first};
     // A tensor's last tile, or one that starts off a pack, goes by single coalesced elements.
     bool whole = count == tile;
 #pragma unroll
-    for (const T *array : arrays)
-        whole &= elements_before_pack(array) == 0;
+    for (int k = 0; k < kept; k++)
+        whole &= elements_before_pack(arrays[k]) == 0;
 
     wait_for_previous_kernel();
     admit_next_kernel();
     if (rule.skips())
         return;
     const float steps = *tensor.step;
-    Pack<T> packs[4] = {};
+    Pack<T> packs[kept] = {};
     if (whole) {
 #pragma unroll
-        for (int k = 0; k < 4; k++)
+        for (int k = 0; k < kept; k++)
             packs[k] = PackReader<T, false>::starting_at(arrays[k])[threadIdx.x];
     } else {
 #pragma unroll
-        for (int i = 0; i < 4 * n; i++)
+        for (int i = 0; i < kept * n; i++)
             if (const int at = i % n * MB_ADAM_THREADS + threadIdx.x; at < count)
                 packs[i / n].element[i % n] = arrays[i / n][at];
     }
     const AdamRule::Step step = rule.at(steps);
-    Floats<T> values[4];
+    Floats<T> values[kept];
 #pragma unroll
-    for (int k = 0; k < 4; k++)
+    for (int k = 0; k < kept; k++)
         values[k] = Floats<T>::of(packs[k]);
 #pragma unroll
     for (int i = 0; i < n; i++)
         rule.update(step, values[P].value[i], values[G].value[i], values[M].value[i],
-                    values[V].value[i]);
+                    values[V].value[i], values[kept - 1].value[i]);
 #pragma unroll
-    for (int k = 0; k < 4; k++) {
+    for (int k = 0; k < kept; k++) {
         if (k == G && !rule.grad_scale)
             continue;
         const Pack<T> pack = values[k].rounded();
@@ -163,6 +166,7 @@ int mb_launch_adam(const mb_plan *plan, void *, void *stream) {
         const cudaError_t error = launch(count_steps, counting, stream, table, rule);
         if (error || table.first_block[table.count] == 0)
             return error;
-        return launch(adam<T>, shape_of(*plan), stream, table, rule);
+        return launch(plan->work.in[MB_MAX_EXP_AVG_SQ] ? adam<T, true> : adam<T, false>,
+                      shape_of(*plan), stream, table, rule);
     });
 }

@@ -3,5 +3,5 @@
 #include "rowwise/norms.cuh"
 
 int mb_launch_add_rms_norm(const mb_plan *plan, void *, void *stream) {
-    return mb::launch_rowwise<mb::WithResidual<mb::RmsNorm>>(*plan, stream);
+    return mb::launch_norm<mb::WithResidual<mb::RmsNorm>>(*plan, stream);
 }

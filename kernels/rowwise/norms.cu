@@ -2,6 +2,6 @@
 #include "rowwise/norms.cuh"
 
 int mb_launch_norm(const mb_plan *plan, void *, void *stream) {
-    return plan->work.op == MB_LAYER_NORM ? mb::launch_rowwise<mb::LayerNorm>(*plan, stream)
-                                          : mb::launch_rowwise<mb::RmsNorm>(*plan, stream);
+    return plan->work.op == MB_LAYER_NORM ? mb::launch_norm<mb::LayerNorm>(*plan, stream)
+                                          : mb::launch_norm<mb::RmsNorm>(*plan, stream);
 }

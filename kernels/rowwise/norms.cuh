@@ -21,11 +21,11 @@ __device__ inline bool any_in_warp(bool mine) {
 }
 
 // `squares` is of values that were multiplied by `unit`. A positive eps stays so.
-template <typename Row, typename Args>
+template <typename Result, typename Args>
 __device__ inline float inverse_root(float squares, float unit, const Args &args) {
     const float eps =
         unit == 1 || args.scalar == 0 ? args.scalar : fmaxf(args.scalar * shrunk * shrunk, FLT_MIN);
-    if constexpr (sizeof(typename Row::Element) == 2)
+    if constexpr (sizeof(Result) == 2)
         return rsqrtf(fmaf(squares, args.inverse_width, eps));
     else
         return __frsqrt_rn(squares / float(args.width) + eps);
@@ -94,7 +94,8 @@ struct LayerNorm {
                              team.of_peers(), args.inverse_width);
             }
         }
-        const float scale = inverse_root<Row>(all.squares < 0 ? 0 : all.squares, unit, args);
+        const float scale =
+            inverse_root<typename Row::Element>(all.squares < 0 ? 0 : all.squares, unit, args);
         // What rounding takes from the mean goes back in with the scale, at no cost to an element.
         const float mean = all.estimate + all.offset;
         const float lost = ((mean - all.estimate) - all.offset) * scale;
@@ -130,9 +131,11 @@ struct RmsNorm {
             if (isinf(squares.x))
                 squares.y = team.of_peers().sum<0>(part.y);
         }
-        float scale = inverse_root<Row>(squares.x, 1, args);
+        float scale = inverse_root<typename Row::Element>(squares.x, 1, args);
         if (isinf(squares.x)) // if it still is when shrunk, the row holds an infinity
-            scale = isinf(squares.y) ? NAN : inverse_root<Row>(squares.y, shrunk, args) * shrunk;
+            scale = isinf(squares.y)
+                        ? NAN
+                        : inverse_root<typename Row::Element>(squares.y, shrunk, args) * shrunk;
         const auto formula = [&](float x, float weight, float) { return x * scale * weight; };
         if (args.weight)
             row.template write<true, false>(formula);
@@ -140,5 +143,14 @@ struct RmsNorm {
             row.template write<false, false>(formula);
     }
 };
+
+template <typename Op>
+cudaError_t launch_norm(const mb_plan &plan, void *stream) {
+    if (!plan.work.rowwise.wide_weights)
+        return launch_rowwise<Op>(plan, stream);
+    return with_16_bit_dtype(plan.work.dtype, [&](auto element) {
+        return launch_on_rows<Op>(plan, RowOperands<decltype(element), float>(plan), stream);
+    });
+}
 
 } // namespace mb

@@ -11,8 +11,14 @@ struct Team {
     unsigned peers; // blocks in the cluster
     unsigned rank;  // of this block among them
 
-    // Combines a value over this block's part of the team. `Turn` differs between a kernel's calls,
-    // which gives each its own shared memory and so saves a barrier.
+    template <int Turn>
+    __device__ static float2 *warps_parts() {
+        __shared__ float2 parts[32];
+        return parts;
+    }
+
+    // Combines a value over this block's part of the team. `Turn` differs from the last call's,
+    // which gives it other shared memory and so saves a barrier.
     template <int Turn, typename Combine>
     __device__ float2 reduce(float2 value, Combine combine) const {
         const auto across_lanes = [&](unsigned lanes) {
@@ -24,7 +30,7 @@ struct Team {
         };
         across_lanes(size);
         if (size > 32) {
-            __shared__ float2 of_warp[32];
+            float2 *const of_warp = warps_parts<Turn>();
             if (threadIdx.x % 32 == 0)
                 of_warp[threadIdx.x / 32] = value;
             __syncthreads();

@@ -99,13 +99,13 @@ __device__ inline const T *stage_sum(const T *x, const T *residual, T *sum, int 
     return tile;
 }
 
-// The same for a tile that stays in global memory.
+// The same for a team's row that stays in global memory.
 template <typename T>
-__device__ inline const T *write_sum(const T *x, const T *residual, T *sum, int64_t count) {
-    const Row<T, int64_t, true> whole{x, nullptr, residual, sum, count, threadIdx.x, blockDim.x};
-    whole.template write<false, true>([](float a, float, float b) { return a + b; });
+__device__ inline void write_sum(const T *x, const T *residual, T *sum, int64_t width,
+                                 unsigned lane, unsigned lanes) {
+    const Row<T, int64_t, true> row{x, nullptr, residual, sum, width, lane, lanes};
+    row.template write<false, true>([](float a, float, float b) { return a + b; });
     __syncthreads();
-    return sum;
 }
 
 } // namespace mb

@@ -53,8 +53,9 @@ def run_case(
     try:
         problem = case.problem(device, settings.backends)
         runner = Runner(problem, blank_of(case, device), settings.checking, True, on_progress)
+        has_copy = "copy" in settings.backends and not problem.is_product
         for timer in settings.timers:
-            rows = runner.time(timer, settings.effort, "torch", "copy" in settings.backends)
+            rows = runner.time(timer, settings.effort, "torch", has_copy)
             yield Outcome(with_speedups(rows), runner.left_out)
     except RuntimeError as error:
         if is_a(error, "torch", "OutOfMemoryError"):

@@ -124,7 +124,9 @@ class Runner:
         self._expected, self._trials = problem.operands.expectation(), list[_Trial]()
         for candidate in problem.candidates:
             on_progress()
-            checker = Checker(candidate.bind, self._expected, candidate.is_reference)
+            checker = Checker(
+                candidate.bind, self._expected, candidate.is_reference, candidate.consumes
+            )
             try:
                 checked = checker.before_timing() if checking else checker.unchecked()
                 self._trials.append(_Trial(candidate, checker, checked))

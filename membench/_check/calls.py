@@ -15,9 +15,14 @@ _UNFINISHED = "it returns before its work is done: another stream or thread writ
 
 
 class Calls:
-    def __init__(self, bind: Bind, expected: Expectation) -> None:
-        self.bind, self.expected = bind, expected
+    def __init__(self, bind: Bind, expected: Expectation, consumes: bool = False) -> None:
+        """One that `consumes` its inputs may leave anything in them."""
+        self.bind, self.expected, self.consumes = bind, expected, consumes
         self._glimpsed: list[Layout] = []  # from a call, until its effects hold them
+
+    @property
+    def is_idempotent(self) -> bool:
+        return self.expected.is_idempotent and not self.consumes
 
     def prepared(self, variation: Variation | None = None) -> Callable[[], object]:
         launch = self.bind(*self.expected.operands())
@@ -41,7 +46,8 @@ class Calls:
         _core.drain(self.expected.queue[0])
         effects = self.expected.effects(value, variation)
         glimpsed, self._glimpsed = self._glimpsed, []
-        return replace(effects, fault=changed or effects.fault, glimpsed=glimpsed)
+        written = {} if self.consumes else effects.written
+        return replace(effects, fault=changed or effects.fault, glimpsed=glimpsed, written=written)
 
     def observe(self, variation: Variation | None = None) -> Effects:
         return self.effects_of(self.make(self.prepared(variation)), variation)

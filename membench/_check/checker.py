@@ -40,9 +40,11 @@ def _first_fault(verdicts: Iterator[Correctness]) -> Correctness | None:
 class Checker:
     """For one candidate."""
 
-    def __init__(self, bind: Bind, expected: Expectation, is_baseline: bool = False) -> None:
+    def __init__(
+        self, bind: Bind, expected: Expectation, is_baseline: bool = False, consumes: bool = False
+    ) -> None:
         """A baseline's values are what the others are judged by, so no more is asked of them."""
-        self.calls, self._expected = Calls(bind, expected), expected
+        self.calls, self._expected = Calls(bind, expected, consumes), expected
         self._is_followed = expected.is_judged and not is_baseline
         self._is_thorough = self._is_followed and expected.library is not None
 

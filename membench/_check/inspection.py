@@ -50,13 +50,13 @@ class Inspector:
     def _begin(self, index: int) -> None:
         expected = self._rotation.expected
         expected.move_to(self._rotation.sets[index])
-        if expected.is_idempotent:
+        if self._calls.is_idempotent:
             expected.reset(self._variation)
             _core.drain(expected.queue[0])
 
     def _end(self, index: int) -> Correctness:
         expected, calls, variation = self._rotation.expected, self._calls, self._variation
-        if expected.is_idempotent:
+        if self._calls.is_idempotent:
             value = self._checked.value if self._is_bare else self._rotation.results[index]
             expected.glimpse.take([])
             found = calls.judge(calls.effects_of(value, variation))
@@ -82,3 +82,7 @@ class Inspector:
                 self.failure = self.failure or wrong(f"while it was timed, {found.fault}")
             spent_s, self._spent_s = self._spent_s + time.monotonic() - began, None
             self._rotation.next_inspection = time.monotonic() + _REST * spent_s
+        if self._calls.consumes:  # the others must find the sets as they were
+            for timed in [*self._rotation.sets, None]:
+                self._rotation.expected.move_to(timed)
+            _core.drain(self._rotation.expected.queue[0])

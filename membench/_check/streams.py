@@ -15,9 +15,7 @@ def _time_if_right_behind_a_gate(calls: Calls) -> float | None:
     expected, count = calls.expected, 1
     if expected.fresh_bytes:
         count = (
-            _BACKLOG_CALLS
-            if expected.is_idempotent and expected.fresh_bytes < _BACKLOG_BYTES
-            else 1
+            _BACKLOG_CALLS if calls.is_idempotent and expected.fresh_bytes < _BACKLOG_BYTES else 1
         )
         calls.spoil_the_pool(max(2, count))
     launch, values = calls.bind(*expected.operands()), list[object]()

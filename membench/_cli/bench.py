@@ -14,7 +14,7 @@ from membench._bench.sweep import run_sweep
 from membench._cli import options
 from membench._cli.options import choice, count, listing, names, parsed, sizes, switch
 from membench._timing.sampler import Effort
-from membench._workloads.suites import Suite, attention, fused, matmul, primitives
+from membench._workloads.suites import Suite, attention, fused, matmul, primitives, training
 
 TIMED = [
     options.devices_option,
@@ -94,6 +94,16 @@ _add_suite(
     sizes("--rows", "By default enough for 128 MiB of input; a transpose is square."),
     choice("--model", ["gpt2-medium", "gpt2-small"], "Whose parameter list adam steps."),
     _variants(_core.FUSED_OPS.values()),
+)
+_add_suite(
+    "training",
+    training.SUITE,
+    "forward and backward passes beside torch, torch.compile, Liger and a copy",
+    names("--op", training.OPS, "Ops", "all"),
+    names("--dtype", fused.DTYPES, "Element types", "bfloat16"),
+    sizes("--width", "A token's elements. By default 4096, and 2048 for linear_cross_entropy."),
+    sizes("--rows", "Tokens. By default enough for 128 MiB of input; 4096 or 8192 for a loss."),
+    sizes("--classes", "Of a loss. By default 128256, and for cross_entropy 50257 too."),
 )
 _add_suite(
     "matmul",

@@ -39,6 +39,7 @@ def _steps(
     steps = {
         name: ["bench", name, *flags(command, _QUICK if quick else _FULL), *profiling]
         for name, command in bench.commands.items()
+        if name != "training"  # compiling its rivals would double the run
     }
     return steps | {"sweep": ["sweep", *flags(sweep, _QUICK if quick else {})]}
 
@@ -54,9 +55,10 @@ def _execute(words: list[str], listener: Listener) -> int:
 @options.devices_option
 @options.switch("--quick", "Small sizes and few samples, to try things out.")
 def full_run(run_id: str | None, **settings: Any) -> Exit:
-    """Run every suite that this machine can, and leave rows, profiles and report.html in runs/ID/.
+    """Run the suites that this machine can, and leave rows, profiles and report.html in runs/ID/.
 
-    After an interruption, the same command finishes what is missing.
+    `membench bench training` is not among them. After an interruption, the same command
+    finishes what is missing.
     """
     settings["with_profiling"] |= settings["profile_all"]
     return run_everything(run_id, settings, _steps(**settings), _execute)

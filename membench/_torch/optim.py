@@ -7,51 +7,76 @@ from typing import Any
 import torch
 
 from membench import _core
+from membench._base.interop import is_a
 
-_UNSUPPORTED = ("amsgrad", "differentiable")
+_MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")  # the last for amsgrad alone
 _NO_ARRAYS = [((0,), "float32")] * 4
 _Params = Iterable[torch.Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, torch.Tensor]]
 
 
+def _is_on_gpu(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.device.type != "cpu"
+
+
 def _settings(group: dict[str, Any]) -> tuple[float, ...]:
-    """lr, both betas, eps and weight_decay."""
-    for option in _UNSUPPORTED:
-        if group.get(option):
-            raise ValueError(f"{option}=True is not supported; use torch.optim for that")
-    beta1, beta2 = group["betas"]
-    values = {"lr": group["lr"], "betas[0]": beta1, "betas[1]": beta2}
+    """lr, both betas, eps and weight_decay. An lr on a GPU is a factor that the kernel reads."""
+    if group.get("differentiable"):
+        raise ValueError("differentiable=True is not supported; use torch.optim for that")
+    (beta1, beta2), lr = group["betas"], group["lr"]
+    if isinstance(lr, torch.Tensor) and lr.numel() != 1:
+        raise ValueError(f"lr has shape {tuple(lr.shape)}; a tensor must have one element")
+    values = {"lr": 1.0 if _is_on_gpu(lr) else lr, "betas[0]": beta1, "betas[1]": beta2}
     values |= {"eps": group["eps"], "weight_decay": group["weight_decay"]}
     for name, value in values.items():
-        if isinstance(value, torch.Tensor) and value.device.type != "cpu":
+        if _is_on_gpu(value):
             raise ValueError(f"{name} as a GPU tensor is not supported; pass a float")
-    _core.describe("adam", *_NO_ARRAYS, None, None, None, *values.values())  # checks their ranges
+    _core.describe("adam", *_NO_ARRAYS, *[None] * 5, *values.values())  # checks their ranges
     return tuple(map(float, values.values()))
 
 
-def _first_state(param: torch.Tensor) -> dict[str, torch.Tensor]:
-    return {
-        "step": torch.zeros((), dtype=torch.float32, device=param.device),
-        "exp_avg": torch.zeros_like(param),
-        "exp_avg_sq": torch.zeros_like(param),
+def _local(tensor: Any) -> Any:
+    """A DTensor's own shard."""
+    return tensor.to_local() if is_a(tensor, "torch.distributed.tensor", "DTensor") else tensor
+
+
+def _whole_state(param: torch.Tensor, state: dict[str, Any], amsgrad: bool) -> dict[str, Any]:
+    """With what it lacks, and with its count where the kernel can reach it. Itself, if it is so."""
+    step, moments = state.get("step", 0), _MOMENTS[: 2 + amsgrad]
+    is_placed = isinstance(step, torch.Tensor) and (step.device, step.dtype) == (
+        param.device,
+        torch.float32,
+    )
+    if is_placed and moments[-1] in state:
+        return state
+    if param.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("take one step before capturing: a replay would zero new state")
+    count = torch.full((), float(step), dtype=torch.float32, device=param.device)
+    return {**state, "step": count} | {
+        key: torch.zeros_like(param) for key in moments if key not in state
     }
 
 
-def _entry(param: torch.Tensor, grad: torch.Tensor, state: dict[str, Any]) -> tuple[Any, ...]:
+def _arrays(param: Any, grad: Any, moments: list[torch.Tensor]) -> list[torch.Tensor]:
     if grad.layout != torch.strided:
         raise TypeError("sparse gradients are not supported; use torch.optim.SparseAdam")
-    arrays = [param, grad, state["exp_avg"], state["exp_avg_sq"]]
-    if not param.is_contiguous():  # channels-last, say: any dense order will do, if all share it
-        order = sorted(range(param.ndim), key=param.stride, reverse=True)
+    arrays = [param, grad, *moments]
+    if type(grad) is not torch.Tensor and _local(param) is not param:
+        arrays[1] = grad.redistribute(placements=param.placements)  # it may be a partial sum
+        arrays = list(map(_local, arrays))
+    if not arrays[
+        0
+    ].is_contiguous():  # channels-last, say: any dense order will do, if all share it
+        order = sorted(range(param.ndim), key=arrays[0].stride, reverse=True)
         arrays = [array.permute(order) for array in arrays]
     arrays[1] = arrays[1].contiguous()
-    return *arrays, state["step"]
+    return arrays
 
 
 class Adam(torch.optim.Optimizer):
     """As torch.optim.Adam, for float32, float16 and bfloat16 parameters on a GPU.
 
     `foreach`, `fused` and `capturable` are accepted and change nothing: a step is always fused,
-    never waits for the GPU, and can be captured. `amsgrad` and `differentiable` are refused.
+    never waits for the GPU, and can be captured. `differentiable` is refused.
     """
 
     __module__ = "membench.optim"  # so that pickles name the public place
@@ -117,7 +142,7 @@ class Adam(torch.optim.Optimizer):
                     own["step"] = torch.as_tensor(own["step"]).to(
                         param.device, torch.float32, copy=True
                     )
-                    for key in ("exp_avg", "exp_avg_sq"):
+                    for key in own.keys() & _MOMENTS:
                         if own[key].shape == param.shape and own[key].stride() != param.stride():
                             own[key] = torch.empty_like(param).copy_(own[key])
 
@@ -127,22 +152,24 @@ class Adam(torch.optim.Optimizer):
         scaler = [getattr(self, name, None) for name in ("grad_scale", "found_inf")]
         for group in self.param_groups:
             rule = (*_settings(group), group["decoupled_weight_decay"], group["maximize"])
-            entries = defaultdict(list)
+            scalars = [*scaler, group["lr"] if _is_on_gpu(group["lr"]) else None]
+            amsgrad, entries = bool(group["amsgrad"]), defaultdict(list)
             for param in group["params"]:
                 if (grad := param.grad) is not None:
-                    state = self.state.get(param)
-                    if not state:
-                        if param.is_cuda and torch.cuda.is_current_stream_capturing():
-                            raise RuntimeError(
-                                "take one step before capturing: a replay would zero new state"
-                            )
-                        state = new_states[param] = _first_state(param)
-                    entries[param.device, param.dtype].append(_entry(param, grad, state))
+                    state = _whole_state(param, old := self.state.get(param, {}), amsgrad)
+                    if state is not old:
+                        new_states[param] = state
+                    arrays = _arrays(param, grad, [state[key] for key in _MOMENTS[: 2 + amsgrad]])
+                    entries[param.device, param.dtype].append((arrays, state["step"]))
             for (device, _), batch in entries.items():
                 here = [
-                    None if flag is None else flag.to(device, non_blocking=True) for flag in scaler
+                    None if x is None else _local(x).to(device, torch.float32, non_blocking=True)
+                    for x in scalars
                 ]
-                calls += [(*entry, *here, *rule) for entry in batch]
+                calls += [
+                    (*arrays[:4], step, *here, arrays[4] if amsgrad else None, *rule)
+                    for arrays, step in batch
+                ]
         return calls
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

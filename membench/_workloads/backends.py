@@ -30,6 +30,8 @@ def _open(name: str, device: Device) -> None:
             torch.cuda.set_device(device.index)
     if name == "triton":
         load("triton", "pip install triton")
+    if name == "liger":
+        load("liger_kernel", "pip install liger-kernel")
 
 
 def open_backends(names: Iterable[str], device: Device) -> dict[str, str]:

@@ -26,6 +26,7 @@ class Candidate:
     variant: str | None = None
     is_reference: bool = False  # so that its own values are not in question
     prepares: bool = False  # the function only makes a call that writes into the operands
+    consumes: bool = False  # it may write over its inputs, as it is meant to
     model: Callable[[Callable[[], object]], int] | None = None  # of a call's traffic
 
     @property

@@ -1,7 +1,7 @@
 """The rowwise ops and the transpose, as torch can do them. Every back end allocates its output."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 import torch
@@ -21,6 +21,10 @@ from membench._workloads.tensors import (
 )
 
 
+def _layer_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.layer_norm(x, weight.shape, weight, bias)
+
+
 def _layer_norm_chain(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     centred = x - x.mean(-1, keepdim=True)
     return centred * torch.rsqrt(centred.square().mean(-1, keepdim=True) + 1e-5) * weight + bias
@@ -35,9 +39,9 @@ def _rms_norm_chain(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def _with_residual(norm: Function) -> Function:
-    def add_and_norm(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    def add_and_norm(x: Tensor, residual: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
         total = x + residual
-        return norm(total, weight), total
+        return norm(total, *weights), total
 
     return add_and_norm
 
@@ -53,9 +57,10 @@ def _bias_gelu_chain(x: Tensor, bias: Tensor) -> Tensor:
 
 
 # torch's own op, which in a wider dtype is also the reference; and the same from simple ops.
-_IN_TORCH: dict[str, tuple[Function, Function | None]] = {
-    "layer_norm": (lambda x, w, b: functional.layer_norm(x, w.shape, w, b), _layer_norm_chain),
+IN_TORCH: dict[str, tuple[Function, Function | None]] = {
+    "layer_norm": (_layer_norm, _layer_norm_chain),
     "rms_norm": (_rms_norm, _rms_norm_chain),
+    "add_layer_norm": (_with_residual(_layer_norm), _with_residual(_layer_norm_chain)),
     "add_rms_norm": (_with_residual(_rms_norm), _with_residual(_rms_norm_chain)),
     "softmax": (lambda x: x.softmax(-1), _softmax_chain),
     "bias_gelu": (lambda x, bias: functional.gelu(x + bias), _bias_gelu_chain),
@@ -63,13 +68,15 @@ _IN_TORCH: dict[str, tuple[Function, Function | None]] = {
 }
 
 
-def problem(case: Case, device: Device, backends: Collection[str]) -> Problem:
-    (own, chain), draw = _IN_TORCH[case.op], normal_draws(case, device)
+def operands_by_role(op: str, shape: tuple[int, ...], draw: Callable[..., Tensor]) -> list[Tensor]:
     # Near 1, as trained weights are, so that no column's rounding errors tower over the rest.
-    operands = [
-        draw(case.shape) if role == "array" else 1 + draw(case.shape[-1]) / 8
-        for role in _core.FUSED_OPS[case.op]["input_roles"]
-    ]
+    roles = _core.ALL_OPS[op]["input_roles"]
+    return [draw(shape) if role == "array" else 1 + draw(shape[-1]) / 8 for role in roles]
+
+
+def problem(case: Case, device: Device, backends: Collection[str]) -> Problem:
+    own, chain = IN_TORCH[case.op]
+    operands = operands_by_role(case.op, case.shape, normal_draws(case, device))
     plans = plans_for(case, partial(_core.describe, case.op, *operands))
     functions = variants_of(getattr(_core, case.op), plans) | {"torch": own}
     functions |= compiled(own, backends) | ({"unfused": chain} if chain else {})

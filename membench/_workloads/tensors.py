@@ -60,15 +60,17 @@ def problem_of(
     device: Device,
     backends: Collection[str],
     rule: Rule | None = None,
+    baseline: Function | None = None,
     **facts: Any,
 ) -> Problem:
+    """With a `baseline`, each value has its own allowance, as wide as that one's errors need."""
     arguments = Arguments(tuple(operands))
-    rtol = RTOL[str(arguments.values[0].dtype).removeprefix("torch.")]
+    rtol = None if baseline else RTOL[str(arguments.values[0].dtype).removeprefix("torch.")]
     candidates = []
     for who, function in functions.items():
         backend, _, variant = who.partition(" ")
         if backend in backends:
             model = modelled_bytes if backend == "unfused" else None
             candidates.append(Candidate(backend, function, variant or None, model=model))
-    given = Given(arguments, device, Standard(reference, rtol, rule=rule))
+    given = Given(arguments, device, Standard(reference, rtol, rule=rule, baseline=baseline))
     return Problem(given, candidates, plans.bytes, plans.flops, plans.left_out, **facts)

@@ -104,15 +104,21 @@ def test_hopper_products_keep_wgmma_in_flight_and_do_not_spill(name, tmp_path):
     ("name", "aligned"),
     [
         ("rowwise/softmax", "Lb1ELb0E"),
+        ("rowwise/cross_entropy", "EntropyILb1.*Lb1ELb0E"),
         ("rowwise/add_rms_norm", "Lb1ELb0E"),
+        ("rowwise/bias_gelu_backward", r"row_gradient.*Lb1EEEv"),
+        ("pointwise/gated", "Lb1EEEv"),
+        ("pointwise/rope", "Lb1EEEv"),
         ("transpose/vector", "Lb0E"),
         ("optim/adam", "4adam"),
     ],
 )
 def test_aligned_fused_kernels_store_128_bits_and_do_not_spill(name, aligned, tmp_path):
     report, kernels = compile_kernels(name, tmp_path)
-    chosen = [kernel for kernel in kernels if aligned in kernel.partition("(")[0]]
+    chosen = [kernel for kernel in kernels if re.search(aligned, kernel.partition("(")[0])]
     assert len(chosen) >= 2
+    if name.startswith("rowwise"):  # plans leave this much beside the dynamic shared memory
+        assert max(map(int, re.findall(r"(\d+) bytes smem", report))) <= 1024
     for kernel in chosen:
         assert re.search(
             rf"properties for {kernel.partition('(')[0]}\s+0 bytes stack frame", report

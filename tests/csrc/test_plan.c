@@ -112,11 +112,55 @@ static void expect_rows_covered(const mb_device_facts *gpu, mb_op_id op, mb_dtyp
 static void test_rows_of_any_width_fit_each_gpu(void) {
     for (int g = 0; g < GPU_COUNT; g++)
         for (int op = 0; op < MB_OP_COUNT; op++)
-            for (int64_t width = 1; mb_ops[op].family == MB_ROWWISE && width < INT64_C(1) << 32;
+            for (int64_t width = 1; (mb_ops[op].family == MB_ROWWISE || op == MB_CROSS_ENTROPY) &&
+                                    width < INT64_C(1) << 32;
                  width += 1 + width / 23) {
                 expect_rows_covered(gpus[g], op, MB_FLOAT32, width);
                 expect_rows_covered(gpus[g], op, MB_BFLOAT16, width);
             }
+}
+
+static void expect_gradient_covered(const mb_device_facts *gpu, mb_op_id op, mb_dtype dtype,
+                                    int64_t width) {
+    const int64_t rows = 1001, size = mb_dtypes[dtype].size, sums = mb_ops[op].output_count - 1;
+    mb_work work = work_at(op, dtype, rows * width, 0, 0, 0);
+    work.width = width;
+    work.rowwise.column_sums = true;
+    const mb_plan plan = plan_of(gpu, work, MB_FASTEST);
+    const mb_row_split split = plan.rows;
+    const int64_t held =
+        MB_PACK_BYTES / size * (split.ragged ? MB_HELD_RAGGED_PACKS : MB_HELD_PACKS);
+    const int64_t groups = plan.blocks / split.slices;
+    EXPECT(plan.threads <= MB_GRADIENT_THREADS && plan.threads % 32 == 0);
+    EXPECT(plan.threads % split.team == 0 && (split.team % 32 == 0 || 32 % split.team == 0));
+    EXPECT(split.team * held >= split.slice_width && plan.blocks % split.slices == 0);
+    EXPECT(split.slices * split.slice_width >= width &&
+           (split.slices - 1) * split.slice_width < width);
+    EXPECT(groups == 1 || (int)plan.blocks <= gpu->processors);
+    EXPECT((plan.variant == MB_REREAD) == (split.slices > 1 && op != MB_BIAS_GELU_BACKWARD));
+    EXPECT((int)plan.shared_bytes + 1024 <= gpu->shared_bytes_per_block);
+    EXPECT(plan.shared_bytes >= held * (plan.threads * (size + 4 * (sums - 1)) + 4 * split.team));
+    EXPECT((int64_t)plan.workspace_bytes >=
+           MB_MAILBOX_BYTES + groups * sums * width * 4 +
+               (plan.variant == MB_REREAD) * rows * MB_ROW_TERMS_BYTES);
+}
+
+static void test_gradients_of_any_width_fit_each_gpu(void) {
+    for (int g = 0; g < GPU_COUNT; g++)
+        for (int op = 0; op < MB_OP_COUNT; op++)
+            for (int64_t width = 1;
+                 mb_ops[op].family == MB_ROW_GRADIENT && width < INT64_C(1) << 32;
+                 width += 1 + width / 23) {
+                expect_gradient_covered(gpus[g], op, MB_FLOAT32, 4 * width);
+                expect_gradient_covered(gpus[g], op, MB_BFLOAT16, 8 * width);
+                expect_gradient_covered(gpus[g], op, MB_BFLOAT16, width);
+            }
+}
+
+static void test_rows_on_three_axes(void) {
+    const mb_rows rows = {{2, 3}, {7, 1000, 50}};
+    for (int row = 0; row < 24; row++)
+        EXPECT(mb_row_start(&rows, row) == row % 2 * 7 + row / 2 % 3 * 1000 + row / 6 * 50);
 }
 
 static void test_the_choice_of_variant(void) {
@@ -182,6 +226,8 @@ int main(void) {
     test_every_element_is_covered_once_and_no_load_strays();
     test_plans_fit_each_gpu();
     test_rows_of_any_width_fit_each_gpu();
+    test_gradients_of_any_width_fit_each_gpu();
+    test_rows_on_three_axes();
     test_the_choice_of_variant();
     return 0;
 }

@@ -13,10 +13,10 @@ typedef struct {
 
 static step step_at(uintptr_t base, bool scaled) {
     step made = {0};
-    for (int k = MB_PARAM; k <= MB_FOUND_INF; k++) {
+    for (int k = MB_PARAM; k < mb_ops[MB_ADAM].input_count; k++) {
         mb_array *array = &made.arrays[k];
-        *array =
-            (mb_array){.name = mb_ops[MB_ADAM].inputs[k].name, .absent = k > MB_STEP && !scaled};
+        *array = (mb_array){.name = mb_ops[MB_ADAM].inputs[k].name,
+                            .absent = k > (scaled ? MB_FOUND_INF : MB_STEP)};
         if (array->absent)
             continue;
         array->data = (void *)((k > MB_STEP ? ROOM : base) + k * ROOM);

@@ -35,7 +35,7 @@ def at_once(work, device):
 
 
 def test_every_op_has_an_example():
-    assert {*EXAMPLES, "adam"} == {*_core.OPS, *_core.FUSED_OPS, *_core.PRODUCT_OPS}
+    assert {*EXAMPLES, "adam"} == {op for op in _core.ALL_OPS if op[0] != "_"}
 
 
 @pytest.mark.parametrize(("device", "op"), EVERY_OP)

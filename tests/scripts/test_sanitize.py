@@ -46,7 +46,7 @@ def test_every_variant_of_every_op_has_cases(monkeypatch):
     parts = [part for name, part in sanitize_cases.PARTS.items() if name != "instruments"]
     labels = [label for part in parts for label, _ in part(0)]
     covered = {(label.split()[0], re.search(r"variant=(\w+)", label)[1]) for label in labels}
-    table = _core.OPS | _core.FUSED_OPS | _core.PRODUCT_OPS
+    table = _core.ALL_OPS
     assert covered == {(op, variant) for op in table for variant in table[op]["gpu_variants"]}
 
 

@@ -1,25 +1,77 @@
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+import references
 from membench import _core
+from membench._torch.operators.row import ROWS
 from op_examples import EXAMPLES
 
 
-def stand_in(op):
+def example(op, **given):
+    inputs = [x for x in given.values() if isinstance(x, torch.Tensor)]
+    return EXAMPLES[op][1](*(x.float() for x in inputs)).to(inputs[0].dtype)
+
+
+def gradients(op, grad, second_grad=None, column_sums=True, **given):
+    if op == "softmax":
+        return given["result"] * (grad - (given["result"] * grad).sum(-1, keepdim=True))
+    names = ROWS[f"_{op}_backward"].facts["output_names"]
+    if op == "rope":  # it is linear
+        given |= {"q": grad, "k": second_grad}
+    weights = [given[name] for name in ("weight", "bias") if given.get(name) is not None]
+    for name, fill in {"weight": 1, "bias": 0}.items():
+        if name in names and given.get(name) is None:
+            given[name] = [*weights, grad][0].new_full(grad.shape[-1:], fill)
+    tracked = {name: given[name].detach().requires_grad_() for name in names if name in given}
+    results = tree_leaves(getattr(references, op)(**given | tracked))
+    first, *rest = torch.autograd.grad(
+        results, [*tracked.values()], [grad, second_grad][: len(results)]
+    )
+    if op == "cross_entropy":
+        rest = [references.cross_entropy(**given | {"reduction": "none"}).detach()]
+    if op.endswith("norm") and second_grad is not None:
+        first = first + second_grad
+    return first, *(x if column_sums else x[:0] for x in rest)
+
+
+def stand_in(row):
+    function = getattr(references, row.name, partial(example, row.name))
+    if row.name.endswith("_backward"):
+        function = partial(gradients, row.name[1:].removesuffix("_backward"))
+    elif row.name == "_rescale":
+        function = lambda x, grad: (x * grad).to(x.dtype)  # noqa: E731
+
     def kernel(*args, variant=None):
-        inputs = [x for x in args if isinstance(x, torch.Tensor)]
-        result = EXAMPLES[op][1](*(x.float() for x in inputs)).to(inputs[0].dtype).contiguous()
-        return tuple(x.clone() for x in result) if op == "add_rms_norm" else result
+        given = tree_map_only(
+            torch.Tensor, torch.Tensor.detach, dict(zip(row.kinds, args, strict=False))
+        )
+        with pytest.raises(_core.DeviceError):  # the last check of all
+            row.kernel(**given)
+        with ThreadPoolExecutor(1) as pool:  # a kernel's own thread has autograd switched off
+            results = tree_leaves(pool.submit(function, **given).result())
+        if row.facts["family"] == "rotary":
+            return tuple(torch.empty_like(x).copy_(y) for x, y in zip(args, results, strict=False))
+        return row.packed([x.clone(memory_format=torch.contiguous_format) for x in results])
 
     return kernel
 
 
+def writing(kernel, out, *args, **options):
+    for place, result in zip(out, tree_leaves(kernel(*args, **options)), strict=True):
+        place.copy_(result)
+
+
 @pytest.fixture
 def stand_ins():
-    """On the host, each example's reference serves as the operator's kernel."""
+    """On the host, plain torch serves as each operator's kernel."""
     with torch.library._scoped_library("membench", "IMPL") as library:
-        for op in EXAMPLES.keys() - _core.OPS.keys():
-            library.impl(op, stand_in(op), "CPU")
+        for op in ROWS.keys() - _core.OPS.keys():
+            library.impl(op, kernel := stand_in(ROWS[op]), "CPU")
+            library.impl(ROWS[op].writing_name, partial(writing, kernel), "CPU")
         yield
 
 

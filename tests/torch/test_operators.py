@@ -7,7 +7,8 @@ from torch.autograd import forward_ad
 
 import membench
 from membench import _core
-from membench._torch.operators.gradients import FORMULAS
+from membench._torch.operators.gradients import DIFFERENTIABLE
+from membench._torch.operators.row import ROWS
 from op_examples import EXAMPLES, assert_right, call, expected_of, inputs_of, settings_of
 from support import python
 
@@ -16,7 +17,10 @@ OPERATORS = torch.ops.membench
 
 @pytest.mark.parametrize("op", EXAMPLES)
 def test_opcheck(op, device, stand_ins):
-    inputs = [x.requires_grad_(op in FORMULAS) for x in inputs_of(op, device)]
+    inputs = [
+        x.requires_grad_(name in DIFFERENTIABLE[op])
+        for name, x in zip(ROWS[op].inputs, inputs_of(op, device), strict=False)
+    ]
     torch.library.opcheck(getattr(OPERATORS, op).default, inputs, settings_of(op))
     assert_right(call(op, inputs, OPERATORS), expected_of(op, inputs))
 
@@ -28,8 +32,11 @@ def test_opcheck_of_a_call_with_out(device):
 
 @pytest.mark.parametrize("op", EXAMPLES)
 def test_traced_shapes_are_those_of_the_table(op):
-    inputs = [x.to("meta", torch.bfloat16) for x in inputs_of(op, "cpu")]
-    specs = [(tuple(x.shape), "bfloat16") for x in inputs]
+    inputs = [
+        x.to("meta", torch.bfloat16 if x.is_floating_point() else None)
+        for x in inputs_of(op, "cpu")
+    ]
+    specs = [(tuple(x.shape), str(x.dtype).removeprefix("torch.")) for x in inputs]
     results = torch.utils._pytree.tree_leaves(getattr(OPERATORS, op)(*inputs, **settings_of(op)))
     found = [(x.shape, str(x.dtype).removeprefix("torch.")) for x in results]
     assert found == _core.describe(op, *specs, **settings_of(op))["outputs"]
@@ -72,12 +79,12 @@ def test_a_tangent_is_never_dropped(device):
 
 
 def test_a_missing_backward_pass_is_named(device, stand_ins):
-    x, weight = inputs_of("rms_norm", device)
-    result = OPERATORS.rms_norm(x, weight.requires_grad_())
-    with pytest.raises(NotImplementedError, match="rms_norm has no backward pass"):
+    x, weight = inputs_of("qkv", device)
+    result = OPERATORS.qkv(x, weight.requires_grad_(), heads=2)
+    with pytest.raises(NotImplementedError, match="qkv has no backward pass"):
         result.sum().backward()
-    with pytest.raises(ValueError, match="weight requires grad, and rms_norm has no backward pass"):
-        membench.rms_norm(x, weight)
+    with pytest.raises(ValueError, match="weight requires grad, and qkv has no backward pass"):
+        membench.qkv(x, weight, heads=2)
 
 
 BF16, F32, F64 = torch.bfloat16, torch.float32, torch.float64

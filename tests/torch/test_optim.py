@@ -38,7 +38,12 @@ def everything(optimizer):
 @gpu
 @pytest.mark.parametrize(
     "options",
-    [{}, {"weight_decay": 0.1, "lr": 0.01, "eps": 0.1}, {"maximize": True, "betas": (0.0, 0.5)}],
+    [
+        {},
+        {"weight_decay": 0.1, "lr": 0.01, "eps": 0.1},
+        {"maximize": True, "betas": (0.0, 0.5)},
+        {"amsgrad": True, "betas": (0.9, 0.5)},
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
@@ -125,10 +130,12 @@ def test_a_grad_scaler_unscales_and_skips():
 
 
 @gpu
-@pytest.mark.parametrize("fused", [None, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"fused": True}, {"amsgrad": True, "betas": (0.9, 0.5)}], ids=str
+)
 @pytest.mark.parametrize("pair", [*PAIRS, *(pair[::-1] for pair in PAIRS)])
-def test_state_dicts_go_both_ways(pair, fused):
-    first = pair[0](parameters(), lr=0.05, weight_decay=0.1, fused=fused)
+def test_state_dicts_go_both_ways(pair, options):
+    first = pair[0](parameters(), lr=0.05, weight_decay=0.1, **options)
     take_steps(first, 3)
     second = pair[1]([p.detach().clone().requires_grad_() for p in first.param_groups[0]["params"]])
     second.load_state_dict(copy.deepcopy(first.state_dict()))
@@ -157,6 +164,61 @@ def test_a_step_never_waits_allocates_nothing_and_can_be_captured():
         graph.replay()
         theirs.step()
     torch.testing.assert_close(everything(mine), everything(theirs), rtol=1e-5, atol=1e-6)
+
+
+@gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_captured_step_follows_a_scheduler(dtype):
+    lr = torch.tensor(0.1, dtype=dtype, device="cuda")
+    mine, theirs = (
+        optim.AdamW(parameters(), lr, weight_decay=1),
+        torch.optim.AdamW(parameters(), 0.1, weight_decay=1),
+    )
+    schedules = [torch.optim.lr_scheduler.ExponentialLR(each, 0.5) for each in (mine, theirs)]
+    for optimizer in (mine, theirs):
+        take_steps(optimizer, 1)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        mine.step()
+    for _ in range(3):
+        for one in (*(schedule.step for schedule in schedules), graph.replay, theirs.step):
+            one()
+    torch.testing.assert_close(everything(mine), everything(theirs), rtol=1e-5, atol=1e-6)
+
+
+@gpu
+@pytest.mark.parametrize("kind", [torch.Tensor.cpu, float])
+def test_state_that_was_put_in_place_with_its_count_on_the_host(kind):
+    theirs = torch.optim.Adam(parameters())
+    take_steps(theirs, 3)
+    mine = optim.Adam(copies := copy.deepcopy(theirs.param_groups[0]["params"]))
+    for param, state in zip(copies, copy.deepcopy([*theirs.state.values()]), strict=True):
+        mine.state[param] = state | {"step": kind(state["step"])}
+    for optimizer in (mine, theirs):
+        take_steps(optimizer, 2, first=3)
+    torch.testing.assert_close(everything(mine), everything(theirs), rtol=1e-5, atol=1e-6)
+
+
+@gpu
+def test_a_fully_sharded_model(tmp_path):
+    from torch.distributed.fsdp import fully_shard
+
+    def trained(kind):
+        torch.manual_seed(0)
+        model = fully_shard(torch.nn.Linear(16, 8, device="cuda"))
+        optimizer = kind(model.parameters(), lr=0.1, amsgrad=True)
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(torch.randn(4, 16, device="cuda")).square().sum().backward()
+            optimizer.step()
+            optimizer.load_state_dict(optimizer.state_dict())
+        assert type(optimizer.state[model.weight]["exp_avg"]) is type(model.weight)
+        return [param.full_tensor() for param in model.parameters()]
+
+    torch.distributed.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        torch.testing.assert_close(*map(trained, PAIRS[1]))
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def with_grad(tensor, grad=None):
@@ -203,7 +265,7 @@ def test_a_shared_gradient_is_refused_only_if_it_would_be_unscaled_twice():
 @pytest.mark.parametrize(
     "option",
     [
-        {"amsgrad": True},
+        {"lr": torch.ones(2)},
         {"differentiable": True},
         {"lr": -1},
         {"eps": math.nan},

@@ -61,7 +61,7 @@ def test_every_op_compiles_once_for_any_length(op, device, stand_ins):
         lambda *xs: call(op, xs), backend="aot_eager", fullgraph=True, dynamic=True
     )
     inputs = inputs_of(op, device)
-    longer = [torch.cat([x, x, x]) if x.shape == inputs[0].shape else x for x in inputs]
+    longer = [torch.cat([x, x, x]) if x.shape[:1] == inputs[0].shape[:1] else x for x in inputs]
     assert_right(compiled(*longer), expected_of(op, longer))
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_right(compiled(*inputs), expected_of(op, inputs))
@@ -167,7 +167,7 @@ def test_what_a_graph_cannot_hold_runs_outside_it(doubled, tracked):
         (TypeError, "alpha must be a real number", lambda x: membench.scale(x, "2")),
         (TypeError, "alpha must be a real number", lambda x: membench.scale(x, None)),
         (TypeError, "must be a torch, CuPy", lambda x: membench.copy(x, [x])),
-        (ValueError, "softmax has no backward", lambda x: membench.softmax(x.requires_grad_())),
+        (ValueError, "matmul has no backward", lambda x: membench.matmul(x.requires_grad_(), x)),
     ],
 )
 def test_a_bad_call_fails_as_it_does_uncompiled(kind, message, attempt):

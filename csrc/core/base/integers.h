@@ -16,4 +16,11 @@ static inline int64_t larger(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
+static inline int64_t power_of_two_above(int64_t least) {
+    int64_t power = 1;
+    while (power < least)
+        power *= 2;
+    return power;
+}
+
 #endif

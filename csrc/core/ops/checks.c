@@ -37,6 +37,35 @@ mb_status mb_validate_strided(const mb_array *array) {
     return validate_address(array);
 }
 
+mb_status mb_validate_rows(const mb_array *array) {
+    if (!array->contiguous && array->strides[0] != 1)
+        return MB_FAIL(MB_BAD_VALUE, "%s is not contiguous along its last axis", array->name);
+    return mb_validate_strided(array);
+}
+
+/* Each axis must step over all that the finer ones cover. */
+mb_status mb_require_distinct_elements(const mb_array *array) {
+    const int64_t *last = array->shape + array->ndim - 1, *strides = array->strides;
+    for (int back = 1; !array->contiguous && back < array->ndim; back++) {
+        int64_t covered = 1;
+        for (int other = 0; other < array->ndim; other++)
+            if (other != back && strides[other] <= strides[back])
+                covered += (last[-other] - 1) * strides[other];
+        if (last[-back] > 1 && strides[back] < covered)
+            return MB_FAIL(MB_BAD_VALUE,
+                           "%s overlaps itself: it is broadcast, or its strides are too short",
+                           array->name);
+    }
+    return MB_OK;
+}
+
+mb_status mb_require_axes(const mb_array *array, int least) {
+    if (array->ndim < least)
+        return MB_FAIL(MB_BAD_VALUE, "%s has shape %s; it needs %d or more axes", array->name,
+                       mb_describe_shape(array).text, least);
+    return MB_OK;
+}
+
 mb_status mb_same_device(const mb_array *a, const mb_array *b) {
     if (a->device == b->device || a->device == MB_ANY_DEVICE || b->device == MB_ANY_DEVICE)
         return MB_OK;
@@ -93,6 +122,16 @@ mb_status mb_require_own_place(const mb_array *input, const mb_array *out) {
         return MB_FAIL(MB_BAD_VALUE, "%s overlaps %s%s; it needs a place of its own", out->name,
                        input->name,
                        input->contiguous && out->contiguous ? "" : ", or is interleaved with it");
+    return MB_OK;
+}
+
+mb_status mb_require_same_or_apart(const mb_array *input, const mb_array *out) {
+    const bool are_in_step = input->contiguous == out->contiguous &&
+                             (input->contiguous || !memcmp(input->strides, out->strides,
+                                                           (size_t)input->ndim * sizeof(int64_t)));
+    if (mb_overlap(input, out) && !(input->data == out->data && are_in_step))
+        return MB_FAIL(MB_BAD_VALUE, "%s partly overlaps %s; it must be %s itself, or apart",
+                       out->name, input->name, input->name);
     return MB_OK;
 }
 

@@ -20,6 +20,12 @@ mb_status mb_require_elements(mb_role role, const mb_array *array);
 /* One array of at most MB_STRIDED_AXES axes, which need not be contiguous. */
 mb_status mb_validate_strided(const mb_array *array);
 
+/* The same, with a contiguous last axis. */
+mb_status mb_validate_rows(const mb_array *array);
+/* Of such an array that will be written. */
+mb_status mb_require_distinct_elements(const mb_array *array);
+mb_status mb_require_axes(const mb_array *array, int least);
+
 mb_status mb_same_device(const mb_array *a, const mb_array *b);
 mb_status mb_same_dtype(const mb_array *a, const mb_array *b);
 /* The same dtype and shape. */
@@ -27,6 +33,7 @@ mb_status mb_alike(const mb_array *a, const mb_array *b);
 /* Of the spans, so two strided arrays that interleave count as overlapping. */
 bool mb_overlap(const mb_array *a, const mb_array *b);
 mb_status mb_require_own_place(const mb_array *input, const mb_array *out);
+mb_status mb_require_same_or_apart(const mb_array *input, const mb_array *out);
 mb_status mb_require_length(const char *what, int64_t length);
 
 enum { MB_PACK_HALVES = MB_PACK_BYTES / 2 }; /* 16-bit elements in a pack */

@@ -25,24 +25,59 @@ static mb_cost cost_of_attention(const mb_work *work) {
                         4.0 * p->batch * p->heads * p->dim * scores);
 }
 
-/* Scalars on the device are not counted. */
-static int64_t elements_moved(const mb_work *work, mb_role role) {
-    if (mb_is_one_row(role))
-        return work->width;
-    return role == MB_UPDATED ? 2 * work->numel : role == MB_ARRAY ? work->numel : 0;
+/* A table that is shared by the batch is read once. */
+static int64_t table_bytes(const mb_work *work, const mb_heads *table) {
+    const mb_rotary *p = &work->rotary;
+    return work->width * (table->batch_stride ? p->batch : 1) * p->seq *
+           mb_dtypes[p->wide_tables ? MB_FLOAT32 : work->dtype].size;
+}
+
+static int64_t bytes_of_rotation(const mb_work *work) {
+    return 2 * work->numel * mb_dtypes[work->dtype].size + table_bytes(work, &work->rotary.cos) +
+           table_bytes(work, &work->rotary.sin);
+}
+
+static int64_t bytes_of(const mb_work *work, mb_role role) {
+    const mb_rowwise *own = &work->rowwise;
+    const int64_t size = mb_dtypes[work->dtype].size, single = mb_dtypes[MB_FLOAT32].size;
+    const int64_t rows = work->width ? work->numel / work->width : 0;
+    switch (role) {
+    case MB_ARRAY:
+        return work->numel * size;
+    case MB_UPDATED:
+        return 2 * work->numel * size;
+    case MB_WEIGHT:
+    case MB_BIAS:
+        return work->width * (own->wide_weights ? single : size);
+    case MB_INDICES:
+        return rows * mb_dtypes[own->wide_targets ? MB_INT64 : MB_INT32].size;
+    case MB_LOSS:
+        return (own->loss.reduction == MB_EACH ? rows : 1) * single;
+    default: /* scalars on the device, and what a backward pass gives beside gradients */
+        return 0;
+    }
+}
+
+static int64_t bytes_of_operands(const mb_work *work) {
+    const mb_op *op = &mb_ops[work->op];
+    int64_t bytes = 0;
+    for (int k = 0; k < op->input_count; k++)
+        if (work->in[k] || !op->inputs[k].optional)
+            bytes += bytes_of(work, op->inputs[k].role);
+    if (mb_reduces(work->op))
+        return bytes + mb_dtypes[mb_result_dtype(work->op, work->dtype)].size;
+    for (int k = 0; k < op->output_count; k++)
+        if (!mb_is_one_row(op->outputs[k].role) || work->rowwise.column_sums)
+            bytes += bytes_of(work, op->outputs[k].role);
+    return bytes;
 }
 
 mb_cost mb_cost_of(const mb_work *work) {
     const mb_op *op = &mb_ops[work->op];
     if (mb_multiplies(work->op))
         return op->family == MB_ATTENDING ? cost_of_attention(work) : cost_of_product(work);
-    const bool reduces = mb_reduces(work->op);
-    const int64_t numel = work->numel;
-    int64_t bytes = op->output_count * (reduces ? 1 : numel) *
-                    mb_dtypes[mb_result_dtype(work->op, work->dtype)].size;
-    for (int k = 0; k < op->input_count; k++)
-        if (work->in[k] || !op->inputs[k].optional)
-            bytes += elements_moved(work, op->inputs[k].role) * mb_dtypes[work->dtype].size;
     /* Adding up n terms takes n - 1 additions. */
-    return (mb_cost){bytes, op->flops_per_element * numel - (reduces && numel > 0)};
+    return (mb_cost){op->family == MB_ROTARY ? bytes_of_rotation(work) : bytes_of_operands(work),
+                     op->flops_per_element * work->numel -
+                         (mb_reduces(work->op) && work->numel > 0)};
 }

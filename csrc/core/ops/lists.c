@@ -55,7 +55,8 @@ mb_status mb_require_apart(mb_extent *extents, size_t count) {
 bool mb_can_join(const mb_work *a, const mb_work *b) {
     const mb_op *op = &mb_ops[a->op];
     for (int k = 0; k < op->input_count; k++)
-        if (op->inputs[k].role == MB_ONE_FLOAT && a->in[k] != b->in[k])
+        if (op->inputs[k].role == MB_ONE_FLOAT ? a->in[k] != b->in[k]
+                                               : op->inputs[k].optional && !a->in[k] != !b->in[k])
             return false;
     return a->dtype == b->dtype;
 }

@@ -98,7 +98,9 @@ static mb_status shape_primitive(const mb_device_facts *gpu, mb_plan *plan, int6
 static mb_status plan_gpu(const mb_device_facts *gpu, mb_plan *plan) {
     static mb_shaper *const shapers[] = {
         [MB_ELEMENTWISE] = shape_primitive,  [MB_REDUCTION] = shape_primitive,
-        [MB_ROWWISE] = mb_shape_rows,        [MB_TRANSPOSING] = mb_shape_transpose,
+        [MB_ROWWISE] = mb_shape_rows,        [MB_ROW_GRADIENT] = mb_shape_row_gradient,
+        [MB_POINTWISE] = mb_shape_pointwise, [MB_CLASSIFYING] = mb_shape_rows,
+        [MB_ROTARY] = mb_shape_rotary,       [MB_TRANSPOSING] = mb_shape_transpose,
         [MB_PRODUCT] = mb_shape_product,     [MB_PROJECTING] = mb_shape_product,
         [MB_ATTENDING] = mb_shape_attention, [MB_UPDATING] = mb_shape_adam};
     int64_t blocks = 0;

@@ -19,14 +19,18 @@ static bool is_just_past_a_warp(int64_t row_bytes) {
 }
 
 static grain grain_of(mb_op_id op, int64_t row_bytes, bool ragged) {
+    const bool is_loss = mb_ops[op].family == MB_CLASSIFYING;
+    const bool centres = op == MB_LAYER_NORM || op == MB_ADD_LAYER_NORM;
     if (op == MB_BIAS_GELU)
         return (grain){8192, ragged || is_just_past_a_warp(row_bytes) || row_bytes > 8192 ? 4 : 2};
     if (row_bytes <= 17 * 1024)
         return (grain){row_bytes, 4};
     if (row_bytes <= 32 * 1024)
-        return (grain){row_bytes, op == MB_SOFTMAX || op == MB_LAYER_NORM ? 8 : 4};
+        return (grain){row_bytes, op == MB_SOFTMAX || is_loss || centres ? 8 : 4};
+    if (is_loss) /* going forward, it has only the time of a read */
+        return (grain){57344, 16};
     /* In a cluster, layer_norm's four reductions want the most work a thread. */
-    if (op == MB_LAYER_NORM)
+    if (centres)
         return (grain){row_bytes <= 131072 ? 16384 : 32768, row_bytes <= 131072 ? 8 : 16};
     return (grain){row_bytes <= 131072 ? 16384 : 32768, op == MB_SOFTMAX ? 8 : 4};
 }
@@ -46,20 +50,31 @@ static grain grain_of_each(mb_op_id op, int64_t row_bytes, bool ragged, int64_t 
                                                  : divide_up(all.packs_per_thread, inputs)};
 }
 
-static int64_t power_of_two_above(int64_t least) {
-    int64_t power = 1;
-    while (power < least)
-        power *= 2;
-    return power;
+static bool goes_by_packs(mb_role role) {
+    return role == MB_ARRAY || mb_is_one_row(role);
 }
 
-static bool is_ragged(const mb_work *work, int64_t length) {
+bool mb_is_ragged(const mb_work *work, int64_t length) {
+    const mb_op *op = &mb_ops[work->op];
     uintptr_t starts = 0;
-    for (int k = 0; k < MB_MAX_INPUTS; k++)
-        starts |= (uintptr_t)work->in[k];
-    for (int k = 0; k < MB_MAX_OUTPUTS; k++)
-        starts |= (uintptr_t)work->out[k];
+    for (int k = 0; k < op->input_count; k++)
+        starts |= goes_by_packs(op->inputs[k].role) ? (uintptr_t)work->in[k] : 0;
+    for (int k = 0; k < op->output_count; k++)
+        starts |= op->outputs[k].role == MB_ARRAY ? (uintptr_t)work->out[k] : 0;
+    for (int k = 0; work->rowwise.strided && k < MB_WHOLE_INPUTS; k++) {
+        const int64_t *strides = work->rowwise.rows[k].strides;
+        length |= strides[0] | strides[1] | strides[2];
+    }
     return (starts | (uintptr_t)(length * mb_dtypes[work->dtype].size)) % MB_PACK_BYTES != 0;
+}
+
+/* A forward pass keeps each row's loss until they are added; a backward one, how many count. */
+static size_t loss_workspace_bytes(const mb_work *work) {
+    const mb_reduction reduction = work->rowwise.loss.reduction;
+    const int64_t floats = work->op == MB_CROSS_ENTROPY ? work->numel / work->width : 1;
+    if (work->op == MB_CROSS_ENTROPY ? reduction == MB_EACH : reduction != MB_MEAN)
+        return 0;
+    return MB_MAILBOX_BYTES + (size_t)floats * sizeof(float);
 }
 
 mb_status mb_shape_rows(const mb_device_facts *gpu, mb_plan *plan, int64_t *blocks) {
@@ -67,7 +82,7 @@ mb_status mb_shape_rows(const mb_device_facts *gpu, mb_plan *plan, int64_t *bloc
     mb_row_split *split = &plan->rows;
     const int64_t size = mb_dtypes[work->dtype].size, row_bytes = work->width * size;
     const bool independent = work->op == MB_BIAS_GELU;
-    const bool ragged = is_ragged(work, work->width);
+    const bool ragged = work->rowwise.strided || mb_is_ragged(work, work->width);
     const int64_t inputs = whole_inputs_of(work->op);
     const grain wanted = grain_of_each(work->op, row_bytes, ragged, inputs);
 
@@ -91,6 +106,11 @@ mb_status mb_shape_rows(const mb_device_facts *gpu, mb_plan *plan, int64_t *bloc
     const int64_t tile_bytes =
         inputs * MB_PACK_BYTES *
         (divide_up(rows_per_block * slice_bytes, MB_PACK_BYTES) + split->ragged);
+    if (mb_ops[work->op].family == MB_CLASSIFYING)
+        plan->workspace_bytes = loss_workspace_bytes(work);
+    /* A tile must be contiguous, and the rare ragged rows beside wide weights have one kernel. */
+    if ((work->rowwise.strided && rows_per_block > 1) || (ragged && work->rowwise.wide_weights))
+        plan->variant = MB_REREAD;
     if (plan->variant == MB_FASTEST)
         plan->variant = tile_bytes <= plan->shared_limit ? MB_ON_CHIP : MB_REREAD;
     if (plan->variant == MB_REREAD)
@@ -108,7 +128,7 @@ mb_status mb_shape_transpose(const mb_device_facts *gpu, mb_plan *plan, int64_t 
     const mb_work *work = &plan->work;
     const int64_t rows = work->numel / work->width;
     (void)gpu;
-    plan->rows.ragged = is_ragged(work, work->width | rows);
+    plan->rows.ragged = mb_is_ragged(work, work->width | rows);
     if (plan->variant == MB_FASTEST)
         plan->variant = plan->rows.ragged ? MB_SWIZZLED : MB_VECTOR;
     const int64_t side = plan->variant == MB_VECTOR

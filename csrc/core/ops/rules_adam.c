@@ -19,7 +19,9 @@ static mb_status check_inputs(const mb_call *call) {
         return MB_FAIL(MB_BAD_VALUE, "%s has more than 2**40 elements", param->name);
     for (int k = MB_GRAD; k <= MB_EXP_AVG_SQ; k++)
         MB_TRY(mb_validate_twin(param, param + k));
-    for (int k = MB_STEP; k <= MB_FOUND_INF; k++)
+    if (!param[MB_MAX_EXP_AVG_SQ].absent)
+        MB_TRY(mb_validate_twin(param, param + MB_MAX_EXP_AVG_SQ));
+    for (int k = MB_STEP; k <= MB_LR_FACTOR; k++)
         if (!param[k].absent)
             MB_TRY(check_scalar(param, param + k));
     return MB_OK;

@@ -22,9 +22,7 @@ static mb_status check_array(const mb_array *array) {
                        array->name, mb_describe_shape(array).text, array->shape[DIM]);
     for (int axis = BATCH; axis < DIM; axis++)
         MB_TRY(mb_require_length(axes[axis], array->shape[axis]));
-    if (array->numel && stride_of(array, DIM) != 1)
-        return MB_FAIL(MB_BAD_VALUE, "%s is not contiguous along its last axis", array->name);
-    return mb_validate_strided(array);
+    return mb_validate_rows(array);
 }
 
 static mb_status check_inputs(const mb_call *call) {
@@ -57,25 +55,10 @@ static void describe_output(const mb_call *call, int index, mb_array *out) {
     (void)mb_set_layout(out, AXES, out->shape, NULL, 1);
 }
 
-/* Each axis must step over all that the finer ones cover. */
-static bool overlaps_itself(const mb_array *array) {
-    for (int axis = BATCH; axis < DIM && !array->contiguous; axis++) {
-        int64_t covered = 1;
-        for (int other = BATCH; other < AXES; other++)
-            if (other != axis && stride_of(array, other) <= stride_of(array, axis))
-                covered += (array->shape[other] - 1) * stride_of(array, other);
-        if (array->shape[axis] > 1 && stride_of(array, axis) < covered)
-            return true;
-    }
-    return false;
-}
-
 static mb_status check_output(const mb_call *call, const mb_array *out) {
     MB_TRY(mb_alike(call->inputs, out));
     MB_TRY(check_array(out));
-    if (overlaps_itself(out))
-        return MB_FAIL(MB_BAD_VALUE,
-                       "out overlaps itself: it is broadcast, or its strides are too short");
+    MB_TRY(mb_require_distinct_elements(out));
     for (int k = 0; k < mb_ops[call->op].input_count; k++)
         MB_TRY(mb_require_own_place(call->inputs + k, out));
     return MB_OK;

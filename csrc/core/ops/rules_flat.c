@@ -1,7 +1,5 @@
-/* The families whose operands are all contiguous: elementwise, reduction, rowwise, transposing. */
+/* The families whose operands are all contiguous: elementwise, reduction and transposing. */
 #include "core/ops/rules.h"
-
-#include <inttypes.h>
 
 #include "core/base/dtype.h"
 
@@ -17,33 +15,15 @@ static mb_status holds_a_sum(const mb_array *input, const mb_array *out) {
     return MB_OK;
 }
 
-static mb_status is_one_row(const mb_array *x, const mb_array *row) {
-    MB_TRY(mb_validate_array(row));
-    MB_TRY(mb_same_device(x, row));
-    MB_TRY(mb_same_dtype(x, row));
-    if (row->ndim != 1 || row->numel != mb_width_of(x))
-        return MB_FAIL(MB_BAD_VALUE, "%s has shape %s, but x has %s, so it must be (%" PRId64 ",)",
-                       row->name, mb_describe_shape(row).text, mb_describe_shape(x).text,
-                       mb_width_of(x));
-    return MB_OK;
-}
-
 static mb_status check_inputs(const mb_call *call) {
-    const mb_op_id op = call->op;
     const mb_array *inputs = call->inputs;
-    const mb_family family = mb_ops[op].family;
     MB_TRY(mb_validate_array(inputs));
-    if (!mb_is_primitive(op)) {
-        const int least = family == MB_TRANSPOSING ? 2 : 1;
+    if (mb_ops[call->op].family == MB_TRANSPOSING) {
         MB_TRY(mb_require_narrow(inputs));
-        if (inputs->ndim < least)
-            return MB_FAIL(MB_BAD_VALUE, "x has shape %s; it needs %d or more axes",
-                           mb_describe_shape(inputs).text, least);
+        MB_TRY(mb_require_axes(inputs, 2));
     }
-    for (int k = 1; k < mb_ops[op].input_count; k++)
-        if (!inputs[k].absent)
-            MB_TRY(mb_is_one_row(mb_ops[op].inputs[k].role) ? is_one_row(inputs, inputs + k)
-                                                            : mb_validate_twin(inputs, inputs + k));
+    for (int k = 1; k < mb_ops[call->op].input_count; k++)
+        MB_TRY(mb_validate_twin(inputs, inputs + k));
     return MB_OK;
 }
 
@@ -75,15 +55,11 @@ static mb_status check_output(const mb_call *call, const mb_array *out) {
         MB_TRY(mb_alike(&turned, out));
     }
     for (const mb_array *input = inputs; input < inputs + op->input_count; input++) {
-        const bool may_be_out =
-            op->family == MB_ELEMENTWISE ||
-            (op->family == MB_ROWWISE && !mb_is_one_row(op->inputs[input - inputs].role));
         if (op->family == MB_REDUCTION)
             MB_TRY(holds_a_sum(input, out));
-        MB_TRY(may_be_out ? mb_alike(input, out) : mb_require_own_place(input, out));
-        if (input->data != out->data && mb_overlap(input, out))
-            return MB_FAIL(MB_BAD_VALUE, "%s partly overlaps %s; it must be %s itself, or apart",
-                           out->name, input->name, input->name);
+        MB_TRY(op->family == MB_ELEMENTWISE ? mb_alike(input, out)
+                                            : mb_require_own_place(input, out));
+        MB_TRY(mb_require_same_or_apart(input, out));
     }
     return MB_OK;
 }

@@ -29,8 +29,12 @@ static inline uint32_t mb_shared_for_at_most(const mb_device_facts *gpu, int64_t
     return (uint32_t)larger(needed, smaller(share, MB_PLAIN_SHARED_BYTES));
 }
 
+/* Whether some operand, or some row of this length, does not start on a pack. */
+bool mb_is_ragged(const mb_work *work, int64_t length);
+
 /* Chooses the variant, if that is left open, and the launch shape. */
 typedef mb_status mb_shaper(const mb_device_facts *gpu, mb_plan *plan, int64_t *blocks);
-mb_shaper mb_shape_rows, mb_shape_transpose, mb_shape_product, mb_shape_attention, mb_shape_adam;
+mb_shaper mb_shape_rows, mb_shape_row_gradient, mb_shape_pointwise, mb_shape_rotary;
+mb_shaper mb_shape_transpose, mb_shape_product, mb_shape_attention, mb_shape_adam;
 
 #endif

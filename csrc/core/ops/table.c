@@ -12,7 +12,7 @@ static const mb_ladder gpu_product = {{MB_NAIVE, MB_TILED, MB_SWIZZLED, MB_WMMA,
                                        MB_PIPELINED, MB_TMA, MB_WGMMA, MB_SPECIALIZED,
                                        MB_PERSISTENT, MB_MULTICAST, MB_SPLIT_K}};
 static const mb_ladder gpu_attention = {{MB_MMA, MB_WGMMA}};
-static const mb_ladder gpu_update = {{MB_VECTOR}};
+static const mb_ladder gpu_packs = {{MB_VECTOR}};
 static const mb_ladder nothing = {{MB_FASTEST}};
 
 #define ELEMENTWISE .family = MB_ELEMENTWISE, .on_gpu = &gpu_map, .on_host = &host_any
@@ -20,17 +20,25 @@ static const mb_ladder nothing = {{MB_FASTEST}};
     .family = MB_REDUCTION, .on_gpu = &gpu_reduce, .on_host = &host_any,                           \
     .workspace_bytes = MB_MAILBOX_BYTES
 #define ROWWISE .family = MB_ROWWISE, .on_gpu = &gpu_rows, .on_host = &nothing
+#define ROW_GRADIENT .family = MB_ROW_GRADIENT, .on_gpu = &gpu_rows, .on_host = &nothing
+#define POINTWISE .family = MB_POINTWISE, .on_gpu = &gpu_packs, .on_host = &nothing
+#define CLASSIFYING .family = MB_CLASSIFYING, .on_gpu = &gpu_rows, .on_host = &nothing
+#define ROTARY .family = MB_ROTARY, .on_gpu = &gpu_packs, .on_host = &nothing, .keeps_layouts = true
 #define TRANSPOSING .family = MB_TRANSPOSING, .on_gpu = &gpu_transpose, .on_host = &nothing
 #define PRODUCT .family = MB_PRODUCT, .on_gpu = &gpu_product, .on_host = &nothing
 #define PROJECTING .family = MB_PROJECTING, .on_gpu = &gpu_product, .on_host = &nothing
 #define ATTENDING .family = MB_ATTENDING, .on_gpu = &gpu_attention, .on_host = &nothing
-#define UPDATING .family = MB_UPDATING, .on_gpu = &gpu_update, .on_host = &nothing
+#define UPDATING .family = MB_UPDATING, .on_gpu = &gpu_packs, .on_host = &nothing
 
 enum { REQUIRED, OPTIONAL };
 #define ARRAY(name) {name, MB_ARRAY, REQUIRED}
+#define MAYBE(name) {name, MB_ARRAY, OPTIONAL}
 #define UPDATED(name) {name, MB_UPDATED, REQUIRED}
 #define WEIGHT(presence) {"weight", MB_WEIGHT, presence}
 #define BIAS(presence) {"bias", MB_BIAS, presence}
+#define INDICES(name) {name, MB_INDICES, REQUIRED}
+#define LOSS(name) {name, MB_LOSS, REQUIRED}
+#define ROW_LOSSES(name) {name, MB_ROW_LOSSES, REQUIRED}
 #define SCALAR(name) {name, MB_ONE_FLOAT, OPTIONAL}
 #define COUNTER(name) {name, MB_COUNTER, REQUIRED}
 
@@ -38,6 +46,8 @@ enum { REQUIRED, OPTIONAL };
 #define INPUTS(...) .inputs = {__VA_ARGS__}, .input_count = COUNT(__VA_ARGS__)
 #define OUTPUTS(...) .outputs = {__VA_ARGS__}, .output_count = COUNT(__VA_ARGS__)
 #define OUT OUTPUTS(ARRAY("out"))
+#define TWO_OUT OUTPUTS(ARRAY("out[0]"), ARRAY("out[1]"))
+#define BACKWARD "A backward pass. It is private."
 #define UNARY INPUTS(ARRAY("x")), OUT
 #define BINARY INPUTS(ARRAY("a"), ARRAY("b")), OUT
 

@@ -13,14 +13,18 @@ typedef struct {
 } mb_ladder;
 
 typedef enum {
-    MB_ELEMENTWISE, /* inputs and output of one shape */
-    MB_REDUCTION,   /* inputs of one shape, and one element out */
-    MB_ROWWISE,     /* inputs and outputs of one shape, but for a row of weights or biases */
-    MB_TRANSPOSING, /* the last axis becomes the first */
-    MB_PRODUCT,     /* two matrices, and a row of biases */
-    MB_PROJECTING,  /* a product with a Linear weight, laid out by heads */
-    MB_ATTENDING,   /* queries, keys and values */
-    MB_UPDATING,    /* a parameter and its optimizer's state, in place */
+    MB_ELEMENTWISE,  /* inputs and output of one shape */
+    MB_REDUCTION,    /* inputs of one shape, and one element out */
+    MB_ROWWISE,      /* inputs and outputs of one shape, but for a row of weights or biases */
+    MB_ROW_GRADIENT, /* the same, but it also sums columns into the gradients of that row */
+    MB_POINTWISE,    /* inputs and outputs of one shape, and no sums */
+    MB_CLASSIFYING,  /* rows of logits, and a class for each */
+    MB_ROTARY,       /* queries and keys, and tables of angles */
+    MB_TRANSPOSING,  /* the last axis becomes the first */
+    MB_PRODUCT,      /* two matrices, and a row of biases */
+    MB_PROJECTING,   /* a product with a Linear weight, laid out by heads */
+    MB_ATTENDING,    /* queries, keys and values */
+    MB_UPDATING,     /* a parameter and its optimizer's state, in place */
 } mb_family;
 
 typedef enum {
@@ -28,7 +32,9 @@ typedef enum {
     MB_UPDATED, /* the same, but written too */
     MB_WEIGHT,  /* one row, for every row of the result */
     MB_BIAS,
-    MB_INDICES, /* of int32 or int64 */
+    MB_INDICES,    /* of int32 or int64 */
+    MB_LOSS,       /* one float32, or one for each row if they are not reduced */
+    MB_ROW_LOSSES, /* always one for each */
     MB_ONE_FLOAT,
     MB_COUNTER, /* one float32 that is written too; a description can do without it */
 } mb_role;
@@ -57,6 +63,10 @@ typedef enum {
     MB_WEIGHT_DECAY,
     MB_DECOUPLED,
     MB_MAXIMIZE,
+    MB_IGNORE_INDEX,
+    MB_LOSS_REDUCTION,
+    MB_LABEL_SMOOTHING,
+    MB_COLUMN_SUMS,
 } mb_setting;
 
 typedef struct {
@@ -67,6 +77,8 @@ typedef struct {
     double scale, dropout;
     uint64_t seed;
     mb_adam adam;
+    mb_loss loss;
+    bool column_sums;
     mb_tiling tiling; /* named after the variant, or zeros */
 } mb_settings;
 
@@ -80,6 +92,11 @@ typedef struct {
     const mb_ladder *on_gpu, *on_host;
     size_t workspace_bytes; /* unless a variant's plan says otherwise */
     int flops_per_element;
+    /* The op that gives its inputs' gradients. That one's arguments are named after this one's,
+     * and its outputs after the inputs that they belong to. */
+    const char *backward;
+    bool takes_wide_weights; /* float32, beside 16-bit rows */
+    bool keeps_layouts; /* a new torch output has its axes in the order of the input in its place */
     bool autocasts_to_float32; /* as torch's own op does */
     bool returns_slices;       /* of its output, along the first axis */
     /* Any argument may be a list, with an item for each of many calls. It has no outputs. */
@@ -105,6 +122,10 @@ static inline bool mb_runs_on_host(mb_op_id op) {
 static inline bool mb_multiplies(mb_op_id op) {
     const mb_family family = mb_ops[op].family;
     return family == MB_PRODUCT || family == MB_PROJECTING || family == MB_ATTENDING;
+}
+
+static inline bool mb_is_private(mb_op_id op) {
+    return mb_ops[op].name[0] == '_';
 }
 
 static inline bool mb_is_one_row(mb_role role) {

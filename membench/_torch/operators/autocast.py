@@ -16,7 +16,7 @@ def _is_eligible(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.dtype in _ELIGIBLE
 
 
-def _dtype_for(row: Row, device: str, args: tuple[Any, ...]) -> torch.dtype:
+def dtype_for(row: Row, device: str, args: tuple[Any, ...]) -> torch.dtype:
     if row.name in _core.PRODUCT_OPS:
         return torch.get_autocast_dtype(device)
     dtypes: list[torch.dtype] = [value.dtype for value in args if _is_eligible(value)]
@@ -25,11 +25,13 @@ def _dtype_for(row: Row, device: str, args: tuple[Any, ...]) -> torch.dtype:
     return reduce(torch.promote_types, dtypes)
 
 
-def autocast_kernel(row: Row, operator: Callable[..., Any], device: str) -> Callable[..., Any]:
+def autocast_kernel(
+    choose: Callable[[str, tuple[Any, ...]], torch.dtype], operator: Callable[..., Any], device: str
+) -> Callable[..., Any]:
     key = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, f"Autocast{device.upper()}"))
 
     def kernel(*args: Any, **options: Any) -> Any:
-        dtype = _dtype_for(row, device, args)
+        dtype = choose(device, args)
         with torch._C._ExcludeDispatchKeyGuard(key):
             return operator(*(x.to(dtype) if _is_eligible(x) else x for x in args), **options)
 

@@ -34,7 +34,7 @@ def autograd_kernel(row: Row, operator: Callable[..., Any]) -> Callable[..., Any
     def forward(ctx: Any, *args_and_options: Any) -> Any:
         *args, options = args_and_options
         results = _untracked(operator, *args, **options)
-        remember(ctx, *args)
+        remember(ctx, results, *args)
         return results
 
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:

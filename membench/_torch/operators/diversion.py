@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from membench._torch.operators.gradients import FORMULAS, lacks_backward
+from membench._torch.operators.gradients import DIFFERENTIABLE, lacks_backward
 from membench._torch.operators.row import ROWS, Row
 
 _NUMBERS: dict[str, Callable[[Any], Any]] = {"float": float, "int": int, "bool": bool}
@@ -26,11 +26,8 @@ def _obstacle(
         if not isinstance(value, Tensor):
             return f"{name} must be a torch tensor, in a call that autograd or a tracer follows"
     for name, value in arrays:
-        if (
-            value.requires_grad
-            and torch.is_grad_enabled()
-            and (outputs or row.name not in FORMULAS)
-        ):
+        is_dropped = outputs or name not in DIFFERENTIABLE[row.name]
+        if value.requires_grad and torch.is_grad_enabled() and is_dropped:
             return lacks_backward(name, "a call with out=" if outputs else row.name)
     if outputs and torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return "jit.trace cannot record a call with out="
@@ -72,7 +69,7 @@ def _is_of_kind(value: Any, kind: str | None) -> bool:
     return kind == "str" or guard_or_false(value > 0) or guard_or_false(value <= 0)
 
 
-def _uncast(operator: Callable[..., Any], first: Tensor, **arguments: Any) -> Any:
+def uncast(operator: Callable[..., Any], first: Tensor, **arguments: Any) -> Any:
     """A function keeps its dtype under autocast, whether or not the call is diverted."""
     device = first.device.type
     if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
@@ -101,11 +98,11 @@ def _call(row: Row, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if value is not None and row.kinds[name] in _NUMBERS:
             given[name] = _NUMBERS[row.kinds[name]](value)
     if outputs:
-        getattr(torch.ops.membench, f"_{row.name}_into").default(outputs, **given, variant=variant)
+        getattr(torch.ops.membench, row.writing_name).default(outputs, **given, variant=variant)
         results = row.packed(outputs)
     else:
         operator = getattr(torch.ops.membench, row.name).default
-        results = _uncast(operator, given[row.inputs[0]], **given, variant=variant)
+        results = uncast(operator, given[row.inputs[0]], **given, variant=variant)
     return results.unbind() if row.facts["returns_slices"] else results
 
 

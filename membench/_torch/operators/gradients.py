@@ -1,4 +1,4 @@
-"""Each op's backward pass. One that is made of operators can be differentiated again."""
+"""Each op's backward pass: the kernel that its row names, or else a formula of other ops."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from membench._torch.operators.row import ROWS, Row
+
 _Gradients = tuple[Tensor | None, ...]
 
 
 class Formula(NamedTuple):
-    """`remember` takes autograd's context and the op's arguments. `gradients` takes the context
-    and the outputs' gradients, and gives the inputs'."""
+    """`remember` takes autograd's context, the op's results and its arguments. `gradients` takes
+    the context and the outputs' gradients, and gives the inputs'."""
 
     remember: Callable[..., None]
     gradients: Callable[..., _Gradients]
@@ -25,11 +27,11 @@ def _alpha(ctx: Any, *args: Any) -> None:
     ctx.alpha = args[-1]
 
 
-def _layout(ctx: Any, x: Tensor) -> None:
+def _layout(ctx: Any, _: Tensor, x: Tensor) -> None:
     ctx.shape, ctx.dtype = x.shape, x.dtype
 
 
-def _other_factors(ctx: Any, a: Tensor, b: Tensor) -> None:
+def _other_factors(ctx: Any, result: Tensor, a: Tensor, b: Tensor) -> None:
     wants_a, wants_b, *_ = ctx.needs_input_grad
     ctx.save_for_backward(b if wants_a else None, a if wants_b else None)
 
@@ -54,7 +56,56 @@ def _of_transpose(ctx: Any, grad: Tensor) -> _Gradients:
     return (torch.ops.membench.transpose.default(grad.flatten(1).contiguous()).view(ctx.shape),)
 
 
-FORMULAS = {
+def _readable(grad: Tensor | None, role: str) -> Tensor | None:
+    """Kernels take rows with strides, on up to four axes."""
+    if grad is None or (role == "array" and grad.ndim <= 4 and grad.stride(-1) == 1):
+        return grad
+    return grad.contiguous()
+
+
+def _gradient_names(row: Row) -> list[str | None]:
+    """For each input, the backward op's output that is its gradient. A residual shares x's."""
+    found = ROWS[row.facts["backward"] or row.name].facts["output_names"]
+    names = ["x" if name == "residual" else name for name in row.inputs]
+    return [name if name in found else None for name in names]
+
+
+def _by_kernel(row: Row) -> Formula:
+    backward, names = ROWS[row.facts["backward"] or ""], _gradient_names(row)
+    adds, role = "residual" in row.inputs, row.facts["output_roles"][0]
+    settings = [name for name in row.kinds if name not in row.inputs]
+    saved = [name for name in backward.inputs if name == "result" or name in row.inputs]
+
+    def remember(ctx: Any, results: Any, *args: Any) -> None:
+        given = dict(zip(row.kinds, args, strict=False), result=results)
+        if adds:  # the norm is of the sum, whose own gradient is often unused
+            given["x"] = results[1]
+            ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*map(given.get, saved))
+        ctx.settings = {name: given[name] for name in settings if name in given}
+
+    def gradients(ctx: Any, *grads: Tensor | None) -> _Gradients:
+        wants = list(zip(row.inputs, names, ctx.needs_input_grad, strict=False))
+        for operand, name, is_wanted in wants:
+            if is_wanted and not name:
+                raise NotImplementedError(f"membench.{row.name} has no gradient for {operand}")
+        found = {"x": grads[-1]}
+        if grads[0] is not None:
+            given = dict(zip(saved, ctx.saved_tensors, strict=True), **ctx.settings)
+            given.update(
+                zip(("grad", "second_grad"), (_readable(g, role) for g in grads), strict=False)
+            )
+            if "column_sums" in backward.kinds:
+                given["column_sums"] = any(is_wanted for _, n, is_wanted in wants if n != "x")
+            results = getattr(torch.ops.membench, backward.name).default(**given)
+            results = results if isinstance(results, tuple) else [results]
+            found = dict(zip(backward.facts["output_names"], results, strict=True))
+        return tuple(found.get(name or "") if is_wanted else None for _, name, is_wanted in wants)
+
+    return Formula(remember, gradients)
+
+
+_OF_OTHER_OPS = {
     "copy": Formula(_nothing, lambda _, grad: (grad,)),
     "scale": Formula(_alpha, lambda ctx, grad: (_scaled(ctx, grad),)),
     "vector_add": Formula(_nothing, lambda _, grad: (grad, grad)),
@@ -63,10 +114,26 @@ FORMULAS = {
     "dot": Formula(_other_factors, _of_dot),
     "transpose": Formula(_layout, _of_transpose),
 }
+FORMULAS = _OF_OTHER_OPS | {n: _by_kernel(row) for n, row in ROWS.items() if row.facts["backward"]}
+# Each op's inputs that get a gradient.
+DIFFERENTIABLE = {
+    op: [
+        name
+        for name, source in zip(row.inputs, _gradient_names(row), strict=True)
+        if op in _OF_OTHER_OPS or (op in FORMULAS and source)
+    ]
+    for op, row in ROWS.items()
+}
+
+
+def no_double_backward(name: str) -> NotImplementedError:
+    return NotImplementedError(f"membench.{name} has no double backward; use torch's own op")
 
 
 def formula_of(name: str) -> Formula:
     def missing(*_: Any) -> _Gradients:
+        if name.endswith("_backward"):
+            raise no_double_backward(name.removeprefix("_").removesuffix("_backward"))
         raise NotImplementedError(f"membench.{name} has no backward pass")
 
     return FORMULAS.get(name, Formula(_nothing, missing))
@@ -74,4 +141,4 @@ def formula_of(name: str) -> Formula:
 
 def lacks_backward(operand: str, call: str) -> str:
     advice = "detach it or use torch.no_grad()"
-    return f"{operand} requires grad, and {call} has no backward pass; {advice}"
+    return f"{operand} requires grad, and {call} has no backward pass for it; {advice}"

@@ -8,8 +8,8 @@ import torch
 from wrapt import register_post_import_hook
 
 from membench import _core
-from membench._torch.operators import shapes
-from membench._torch.operators.autocast import autocast_kernel
+from membench._torch.operators import linear_loss, shapes
+from membench._torch.operators.autocast import autocast_kernel, dtype_for
 from membench._torch.operators.autograd import autograd_kernel, refusing_kernel
 from membench._torch.operators.diversion import diversion_of
 from membench._torch.operators.row import ROWS, Row
@@ -48,13 +48,14 @@ def _show_to_dynamo(name: str, diversion: Callable[..., Any], _: object) -> None
 
 
 def register_all() -> None:
+    linear_loss.register(_LIBRARY)
     for row in ROWS.values():
         writing = _define(row, row.writing_schema, partial(_write, row), shapes.validate)
         _LIBRARY.impl(writing, refusing_kernel(row, writing), "Autograd")
         operator = _define(row, row.schema, row.kernel, shapes.empty_results)
         _LIBRARY.impl(row.name, autograd_kernel(row, operator), "Autograd")
-        for device in ("cpu", "cuda"):
-            kernel = autocast_kernel(row, operator, device)
+        for device in () if row.is_private else ("cpu", "cuda"):
+            kernel = autocast_kernel(partial(dtype_for, row), operator, device)
             _LIBRARY.impl(row.name, kernel, f"Autocast{device.upper()}")
         diversion = diversion_of(row.name)
         _core.divert(row.name, diversion)

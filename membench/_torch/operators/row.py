@@ -5,8 +5,6 @@ from typing import Any
 
 from membench import _core
 
-_TABLE = _core.OPS | _core.FUSED_OPS | _core.PRODUCT_OPS
-
 
 def _declaration(kind: str, parameter: inspect.Parameter) -> str:
     if parameter.default is parameter.empty:
@@ -18,7 +16,7 @@ def _declaration(kind: str, parameter: inspect.Parameter) -> str:
 
 class Row:
     def __init__(self, name: str) -> None:
-        self.name, self.facts, self.kernel = name, _TABLE[name], _core.kernel_of(name)
+        self.name, self.facts, self.kernel = name, _core.ALL_OPS[name], _core.kernel_of(name)
         kinds = ["Tensor"] * self.facts["input_count"] + [*self.facts["setting_types"]]
         parameters = inspect.signature(self.kernel).parameters.values()
         self.keywords = [one.name for one in parameters]
@@ -26,6 +24,8 @@ class Row:
         self.nullable = [one.name for one in parameters if one.default is None]
         self.kinds = dict(zip(self.keywords, kinds, strict=False))  # of its inputs and settings
         self.inputs = [*self.kinds][: self.facts["input_count"]]
+        self.is_private = name.startswith("_")
+        self.writing_name = f"_{name.removeprefix('_')}_into"
         self._declared = ", ".join(map(_declaration, kinds, parameters))
 
     @property
@@ -36,7 +36,9 @@ class Row:
     @property
     def writing_schema(self) -> str:
         """Of the private operator that stands for a call with `out`."""
-        return f"_{self.name}_into(Tensor(a!)[] out, {self._declared}, *, str? variant=None) -> ()"
+        return (
+            f"{self.writing_name}(Tensor(a!)[] out, {self._declared}, *, str? variant=None) -> ()"
+        )
 
     def packed(self, outputs: list[Any]) -> Any:
         """As the kernel takes and gives them."""
@@ -44,4 +46,4 @@ class Row:
 
 
 # The optimizers' step has no operator: it takes lists, and writes its inputs.
-ROWS = {name: Row(name) for name, facts in _TABLE.items() if facts["output_count"]}
+ROWS = {name: Row(name) for name, facts in _core.ALL_OPS.items() if facts["output_count"]}

@@ -20,6 +20,9 @@ _SHAPES: dict[str, Callable[..., tuple[int, ...]]] = {
     "elementwise": lambda x, *_: x.shape,
     "reduction": lambda *_: (),
     "rowwise": lambda x, *_: x.shape,
+    "row gradient": lambda x, *_: x.shape,
+    "pointwise": lambda x, *_: x.shape,
+    "classifying": lambda logits, *_: logits.shape,
     "transposing": lambda x: (x.shape[-1], *x.shape[:-1]),
     "product": lambda a, b, *_: (*a.shape[:-1], b.shape[1]),
     "projecting": _by_heads,
@@ -49,11 +52,23 @@ def validate(row: Row, out: list[Tensor], *args: Any, variant: str | None = None
         _core.describe(row.name, *specs[len(out) :], out=given, variant=variant)
 
 
+def _empty_result(row: Row, index: int, args: tuple[Any, ...]) -> Tensor:
+    first: Tensor = args[0]
+    role, given = row.facts["output_roles"][index], dict(zip(row.kinds, args, strict=False))
+    if row.facts["family"] == "rotary":
+        return torch.empty_like(args[index])
+    if role in ("loss", "losses"):
+        is_each = role == "losses" or given.get("reduction") == "none"
+        return first.new_empty(first.shape[:-1] if is_each else (), dtype=torch.float32)
+    if role in ("weight", "bias"):
+        like: Tensor = next(
+            x for x in (given.get("weight"), given.get("bias"), first) if x is not None
+        )
+        return like.new_empty([first.shape[-1] if given.get("column_sums", True) else 0])
+    dtype = torch.promote_types(first.dtype, torch.float32) if row.facts["reduces"] else None
+    return first.new_empty(_SHAPES[row.facts["family"]](*args), dtype=dtype)
+
+
 def empty_results(row: Row, *args: Any, variant: str | None = None) -> Any:
     validate(row, [], *args, variant=variant)
-    first: Tensor = args[0]
-    dtype = torch.promote_types(first.dtype, torch.float32) if row.facts["reduces"] else None
-    shape = _SHAPES[row.facts["family"]](*args)
-    return row.packed(
-        [first.new_empty(shape, dtype=dtype) for _ in range(row.facts["output_count"])]
-    )
+    return row.packed([_empty_result(row, k, args) for k in range(row.facts["output_count"])])

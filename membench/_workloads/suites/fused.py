@@ -10,7 +10,7 @@ from membench._workloads.suites import Flags, Suite, expand, variants_by_op
 
 DTYPES = ["float32", "float16", "bfloat16"]
 _MODELS = {"gpt2-small": (12, 768), "gpt2-medium": (24, 1024)}  # layers and width
-_INPUT_BYTES = 2**27
+INPUT_BYTES = 2**27
 
 
 def parameter_sizes(model: str) -> list[int]:
@@ -35,7 +35,7 @@ def _rowwise(flags: Flags, op: str, variants: tuple[str, ...]) -> Iterator[Case]
     for dtype in expand(flags["dtype"], DTYPES) or ["bfloat16"]:
         for width in flags["width"] or [8192 if op == "transpose" else 4096]:
             row_bytes = width * _core.DTYPES[dtype]["size"]
-            enough = width if op == "transpose" else -(-_INPUT_BYTES // row_bytes)
+            enough = width if op == "transpose" else -(-INPUT_BYTES // row_bytes)
             for rows in flags["rows"] or [enough]:
                 moved = 2 * _core.FUSED_OPS[op]["output_count"] * rows * row_bytes
                 # The copy that is timed beside it doubles each set.

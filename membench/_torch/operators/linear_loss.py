@@ -1,0 +1,199 @@
+"""A model's head and its loss, on a chunk of the tokens at a time.
+
+A chunk's logits become their own gradient, which at once gives those of x and the weight. So the
+backward pass need only scale them, and no product is made twice."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import Function
+
+from membench import _core
+from membench._base.interop import dtype_name
+from membench._torch.operators.autocast import autocast_kernel
+from membench._torch.operators.diversion import uncast
+from membench._torch.operators.gradients import no_double_backward
+
+_NAME = "linear_cross_entropy"
+_SETTINGS = "int ignore_index=-100, str reduction='mean', float label_smoothing=0.0"
+_CHUNK_BYTES = 2**29  # of logits, unless the weight is larger
+_CHUNKS = 4  # unless those bytes call for more
+_WIDE_BYTES = 2**29  # a larger 16-bit gradient is summed in float32 only over more chunks
+_TILE = 128  # tokens
+
+
+def _chunk_length(tokens: int, weight: Tensor) -> int:
+    classes, width = weight.shape
+    most = max(_CHUNK_BYTES // (classes * weight.itemsize), width, 1)
+    wanted = max(-(-tokens // (_CHUNKS * _TILE)), 2) * _TILE
+    return min(wanted, most // _TILE * _TILE or most)
+
+
+def _empty_results(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    grad: Tensor | None,
+    wants_x: bool,
+    wants_weight: bool,
+    *_: Any,
+) -> tuple[Tensor, Tensor, Tensor]:
+    losses = x.new_empty(target.shape, dtype=torch.float32)
+    return (
+        losses,
+        x.new_empty(x.shape if wants_x else 0),
+        x.new_empty(weight.shape if wants_weight else 0),
+    )
+
+
+def _in_chunks(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    grad: Tensor | None,
+    wants_x: bool,
+    wants_weight: bool,
+    ignore_index: int,
+    label_smoothing: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each token's loss and, from each one's `grad`, the gradients that are wanted."""
+    losses, of_x, total = _empty_results(x, weight, target, grad, wants_x, wants_weight)
+    tokens, settings = target.numel(), (ignore_index, "none", label_smoothing)
+    rows, classes, each = x.reshape(tokens, x.shape[-1]), target.reshape(-1), losses.view(-1)
+    grads = None if grad is None else grad.expand(target.shape).contiguous().view(-1)
+    length = _chunk_length(tokens, weight)
+    roundings = 1 if 4 * weight.numel() <= _WIDE_BYTES else _CHUNKS
+    is_summed_wide = wants_weight and x.itemsize == 2 and tokens > roundings * length
+    if is_summed_wide:
+        total = weight.new_zeros(weight.shape, dtype=torch.float32)
+    room = x.new_empty(min(length, tokens), len(weight))
+    for start in range(0, tokens, length):
+        part = slice(start, start + length)
+        logits = torch.mm(rows[part], weight.T, out=room[: tokens - start])
+        if grads is None:
+            torch.ops.membench._cross_entropy_into([each[part]], logits, classes[part], *settings)
+            continue
+        torch.ops.membench._cross_entropy_backward_into(
+            [logits, each[part]], logits, classes[part], grads[part], *settings
+        )
+        if wants_x:
+            torch.mm(logits, weight, out=of_x.view(rows.shape)[part])
+        if is_summed_wide:
+            torch.addmm(total, logits.T, rows[part], torch.float32, out=total)
+        elif wants_weight:
+            total.addmm_(logits.T, rows[part], beta=int(start > 0))
+    return losses, of_x, total.to(weight.dtype) if tokens else total.zero_()
+
+
+class _LinearCrossEntropy(Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        target: Tensor,
+        wants: tuple[bool, bool],
+        *settings: Any,
+    ) -> Tensor:
+        ignore_index, reduction, smoothing = settings
+        count = (target != ignore_index).sum() if reduction == "mean" else target.new_ones(())
+        # float16 gradients need their loss's scale from the start, or they would underflow.
+        ctx.is_early = reduction != "none" and x.dtype != torch.float16
+        ctx.wants, ctx.settings = wants, (ignore_index, smoothing)
+        now = [is_wanted and ctx.is_early for is_wanted in wants]
+        grad = count.float().reciprocal() if any(now) else None
+        losses, *found = torch.ops.membench._linear_cross_entropy(
+            x, weight, target, grad, *now, *ctx.settings
+        )
+        ctx.save_for_backward(*(found if ctx.is_early else (x, weight, target, count)))
+        return losses if reduction == "none" else losses.sum() / count  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise no_double_backward(_NAME)
+        if ctx.is_early:
+            found = [torch.ops.membench._rescale(x, grad) for x in ctx.saved_tensors]
+        else:
+            *operands, count = ctx.saved_tensors
+            _, *found = torch.ops.membench._linear_cross_entropy(
+                *operands, grad / count, *ctx.wants, *ctx.settings
+            )
+        return *(
+            x if is_wanted else None for x, is_wanted in zip(found, ctx.wants, strict=True)
+        ), *[None] * 5
+
+
+def _validate(x: Tensor, weight: Tensor, target: Tensor, *settings: Any) -> None:
+    shapes = f"x has shape {tuple(x.shape)}"
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:] or weight.shape[0] == 0:
+        raise ValueError(
+            f"{_NAME}: weight has shape {tuple(weight.shape)} but {shapes}; it must be "
+            "(classes, width)"
+        )
+    if target.shape != x.shape[:-1]:
+        raise ValueError(f"{_NAME}: target has shape {tuple(target.shape)} but {shapes}")
+    if weight.dtype != x.dtype:
+        kinds = dtype_name(weight.dtype), dtype_name(x.dtype)
+        raise TypeError("{}: weight has dtype {} but x has {}".format(_NAME, *kinds))
+    for name, other in (("weight", weight), ("target", target)):
+        if other.device != x.device:
+            raise ValueError(f"{_NAME}: {name} is on device {other.device} but x is on {x.device}")
+    _core.describe(
+        "cross_entropy", ((1,), dtype_name(x.dtype)), ((), dtype_name(target.dtype)), *settings
+    )
+
+
+def _operator(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    settings = ignore_index, reduction, label_smoothing
+    _validate(x, weight, target, *settings)
+    wants = tuple(torch.is_grad_enabled() and each.requires_grad for each in (x, weight))
+    return _LinearCrossEntropy.apply(x, weight, target, wants, *settings)  # type: ignore[no-any-return, no-untyped-call]
+
+
+def register(library: torch.library.Library) -> None:
+    operands = "Tensor x, Tensor weight, Tensor target"
+    library.define(
+        f"_{_NAME}({operands}, Tensor? grad, bool wants_x, bool wants_weight, int ignore_index, "
+        "float label_smoothing) -> (Tensor, Tensor, Tensor)",
+        tags=[torch.Tag.pt2_compliant_tag],
+    )
+    library.impl(f"_{_NAME}", _in_chunks, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"membench::_{_NAME}", _empty_results, lib=library)
+    library.define(
+        f"{_NAME}({operands}, {_SETTINGS}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag]
+    )
+    library.impl(_NAME, _operator, "CompositeImplicitAutograd")
+    for device in ("cpu", "cuda"):
+        operator = torch.ops.membench.linear_cross_entropy.default
+        kernel = autocast_kernel(lambda place, _: torch.get_autocast_dtype(place), operator, device)
+        library.impl(_NAME, kernel, f"Autocast{device.upper()}")
+
+
+def linear_cross_entropy(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """Give cross_entropy(x @ weight.T, target), without holding all of those logits.
+
+    x is (..., width), weight (classes, width) and target (...): torch tensors on a GPU.
+    """
+    arrays = {"x": x, "weight": weight, "target": target}
+    for name, value in arrays.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"{_NAME}: {name} must be a torch tensor, not {type(value).__name__}")
+    operator = torch.ops.membench.linear_cross_entropy.default
+    settings = {"ignore_index": ignore_index, "reduction": reduction}
+    return uncast(operator, x, **arrays, **settings, label_smoothing=label_smoothing)  # type: ignore[no-any-return]
