@@ -84,6 +84,19 @@ def test_only_what_is_touched_counts(op, arguments, moved):
     assert recorded(op, *arguments)["bytes"] == moved
 
 
+@pytest.mark.parametrize(
+    ("name", "operands", "category", "elements"),
+    [
+        ("_rms_norm_backward", [(6, 40), (6, 40), None, (40,), "1e-6"], "norm", 3 * 240 + 80),
+        ("swiglu", [(6, 40), (6, 40)], "elementwise", 3 * 240),
+        ("scale", [(6, 40), "2"], "elementwise", 2 * 240),
+    ],
+)
+def test_our_own_operators(name, operands, category, elements):
+    [record] = Builder().op(f"membench::{name}", 10, *operands, kernel="mb::kernel").read("op")
+    assert (record["category"], record["bytes"]) == (category, 2 * elements)
+
+
 def binary_ops():
     """But for those that call others, and so launch no kernel of their own."""
     for name in torch._C._dispatch_get_all_op_names():

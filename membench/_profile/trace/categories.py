@@ -37,6 +37,12 @@ _OPS: Sequence[tuple[str, str, _Rule | None]] = (
     (r"(var|std)(_mean)?|(linalg_vector_)?norm", "reduction", memory.reduction),
     (r"\w*(pool|upsample)\w*[123]d\w*", "pooling", memory.resampling),
     (r"triton_(poi|red|per)_.*", "compiled", memory.inductor),
+    (r"membench::\w+_norm(_backward)?", "norm", memory.own_operator),
+    (r"membench::_?softmax(_backward)?", "softmax", memory.own_operator),
+    (r"membench::_?cross_entropy(_backward)?", "loss", memory.own_operator),
+    (r"membench::(reduction_sum|dot)", "reduction", memory.own_operator),
+    (r"membench::(copy|transpose)", "copy", memory.own_operator),
+    (r"membench::(?!matmul|qkv|attention|\w+_into)\w+", "elementwise", memory.own_operator),
 )
 # For a kernel whose op is not known, or not torch's: the first that its name holds.
 _KERNELS = {

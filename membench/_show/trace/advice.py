@@ -13,10 +13,16 @@ _CHAINS = {
         "LayerNorm",
         f"Call F.layer_norm(x, x.shape[-1:], weight, bias), or {_COMPILE}.",
     ),
-    "rope": ("RoPE", "Wrap the function that rotates q and k in torch.compile."),
-    "gated": ("A gated activation", "Wrap act(gate) * up in torch.compile."),
+    "rope": ("RoPE", "Call membench.rope(q, k, cos, sin), or wrap the rotation in torch.compile."),
+    "gated": (
+        "A gated activation",
+        "Call membench.swiglu(gate, up) or geglu, or wrap it in torch.compile.",
+    ),
     "activation": ("GELU", 'Call F.gelu(x, approximate="tanh"), or F.gelu(x) in place of erf.'),
-    "loss": ("The loss", "Wrap the cast and F.cross_entropy together in torch.compile."),
+    "loss": (
+        "The loss",
+        "Call membench.cross_entropy(logits, target), with no cast, or use torch.compile.",
+    ),
     "attention": ("Attention", "Call F.scaled_dot_product_attention(q, k, v)."),
 }
 _HOLDERS = {
