@@ -42,13 +42,13 @@ template <typename T, bool Tanh>
 __device__ inline float gelu_slope(float y) {
     [[maybe_unused]] constexpr float root = M_SQRT2 * M_2_SQRTPI / 2, cubic = 0.044715f;
     [[maybe_unused]] constexpr float slope = -2 * M_LOG2E * root;
-    [[maybe_unused]] const float pace = y * fmaf(y * y, 6 * root * cubic, 2 * root);
+    [[maybe_unused]] const float pace = fmaf(y * y, 6 * root * cubic, 2 * root);
     if constexpr (sizeof(T) == 2 && Tanh) {
         const float share = quick_reciprocal(1 + quick_exp2(y * fmaf(y * y, slope * cubic, slope)));
-        return fmaf(share * (1 - share), pace, share);
+        return fmaf(share * (1 - share) * y, pace, share);
     } else if constexpr (Tanh) {
         const float tanh = tanhf(root * fmaf(cubic, y * y * y, y));
-        return fmaf(0.25f * fmaf(-tanh, tanh, 1), pace, 0.5f * (1 + tanh));
+        return fmaf(0.25f * fmaf(-tanh, tanh, 1) * y, pace, 0.5f * (1 + tanh));
     } else if constexpr (sizeof(T) == 2) {
         return fmaf(y * (root / 2), quick_exp2(y * y * float(-M_LOG2E / 2)), quick_normal_cdf(y));
     } else {

@@ -17,8 +17,8 @@ struct NormGradient {
         float along, shift; // the two means
     };
 
-    // One pass gives all the sums. It is made again if they overflow, and if the mean is so large
-    // that it cancels the variance. `for_each` visits the thread's strips.
+    // One pass gives all the sums. It is made again if the squares overflow, and if the mean is so
+    // large that it cancels the variance. `for_each` visits the thread's strips.
     template <typename ForEach, typename Args>
     __device__ static Terms terms_of(ForEach for_each, GradientTeam &team, const Args &args,
                                      bool is_row) {
@@ -56,8 +56,7 @@ struct NormGradient {
             team.add_up(sums);
             offset = Centres ? sums[APART] * args.inverse_width : 0;
             squares = Centres ? fmaf(-sums[APART], offset, sums[SQUARES]) : sums[SQUARES];
-            const bool overflows =
-                unit == 1 && !(isfinite(sums[SQUARES]) && isfinite(sums[PULL_ALONG]));
+            const bool overflows = unit == 1 && !isfinite(sums[SQUARES]);
             const bool cancels = Centres && squares < least_left * sums[SQUARES];
             if (pass == 2 || !any_in_warp(overflows || cancels))
                 break;

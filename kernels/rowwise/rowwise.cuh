@@ -88,10 +88,11 @@ __global__ void __maxnreg__((Ragged ? most_ragged_registers<Op, T, OnChip> : mos
     // A team past the last row has nothing to do, but takes part in its warp's shuffles.
     const Index own_width = row < rows ? width : 0;
     const T *tile = args.x + start, *second = args.second + start;
-    if (Ragged && args.strided) { // a tile on the chip is then one row
-        tile = args.x + mb_row_start(&args.starts[0], first_row + row) + column - row * width;
+    if (Ragged && args.strided) {
+        const int own = OnChip ? 0 : row; // a tile on the chip is then one row
+        tile = args.x + mb_row_start(&args.starts[0], first_row + own) + column - own * width;
         second =
-            args.second + mb_row_start(&args.starts[1], first_row + row) + column - row * width;
+            args.second + mb_row_start(&args.starts[1], first_row + own) + column - own * width;
     }
 
     team.assemble();

@@ -123,7 +123,7 @@ class Adam(torch.optim.Optimizer):
         for group in saved["param_groups"]:
             for key in group["params"] if not (group["fused"] or group["capturable"]) else ():
                 if state := saved["state"].get(key):
-                    saved["state"][key] = state | {"step": state["step"].cpu()}
+                    saved["state"][key] = state | {"step": torch.as_tensor(state["step"]).cpu()}
         return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

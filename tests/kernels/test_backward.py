@@ -53,6 +53,7 @@ def test_teams_that_take_many_rows_or_none(op, shape):
 @pytest.mark.parametrize("op", ["bias_gelu", "geglu"])
 def test_the_tanh_form_and_the_tails(op, dtype):
     x, *rest = operands(op, (67, 1000), dtype)
+    x[0, 0] = -2e3 if dtype == torch.float16 else -1e15
     assert not faults(op, 4 * x, *rest, approximate="tanh") + faults(op, 4 * x, *rest)
 
 

@@ -1,7 +1,10 @@
 """How the backward kernels are wired to autograd and to the compilers."""
 
+from functools import partial
+
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import membench
@@ -38,7 +41,7 @@ def assert_close(got, expected):
     torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("how", ["plain", "checkpoint", "compile"])
+@pytest.mark.parametrize("how", ["plain", "checkpoint", "compile", "fx"])
 @pytest.mark.parametrize("op", [*OPS, LINEAR])
 def test_settings_reach_the_gradients(op, how, device):
     def function(*args, **options):
@@ -47,8 +50,11 @@ def test_settings_reach_the_gradients(op, how, device):
     def checkpointed(*args, **options):
         return checkpoint(function, *args, use_reentrant=False, **options)
 
+    def traced(*args, **options):
+        return make_fx(lambda *args: function(*args, **options))(*args)(*args)
+
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
-    ours = {"plain": function, "checkpoint": checkpointed, "compile": compiled}[how]
+    ours = {"plain": function, "checkpoint": checkpointed, "compile": compiled, "fx": traced}[how]
     inputs, options = operands(op, device), SETTINGS.get(op, {})
     assert_close(*(step(f, inputs, None, **options) for f in (ours, getattr(references, op))))
 
@@ -98,7 +104,7 @@ def test_a_linear_loss_with_a_frozen_side(tokens, reduction, fixed, device):
 
 
 def test_a_linear_loss_is_an_operator_that_follows_autocast(device):
-    x, weight, target = operands(LINEAR, device, tokens=100)
+    x, weight, target = operands(LINEAR, device)
     operator = torch.ops.membench.linear_cross_entropy.default
     torch.library.opcheck(operator, (x.requires_grad_(), weight.requires_grad_(), target))
     with torch.autocast(device, torch.bfloat16):
@@ -118,12 +124,24 @@ def test_a_linear_loss_is_an_operator_that_follows_autocast(device):
         (TypeError, "weight has dtype float16", lambda x, w, t: (x, w.half(), t)),
         (TypeError, "target has dtype float32", lambda x, w, t: (x, w, t.float())),
         (TypeError, "weight must be a torch tensor", lambda x, w, t: (x, w.numpy(), t)),
+        (TypeError, "must be a number", lambda x, w, t: (x, w, t, 0, "sum", w[0, 0])),
         (ValueError, "reduction must be", lambda x, w, t: (x, w, t, 0, "all")),
     ],
 )
 def test_what_a_linear_loss_refuses(error, message, arguments):
     with pytest.raises(error, match=message):
         membench.linear_cross_entropy(*arguments(*operands(LINEAR, "cpu")))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_linear_loss_drops_no_derivative_and_wraps_no_index():
+    x, weight, target = operands(LINEAR, "cpu")
+    loss = partial(membench.linear_cross_entropy, weight=weight, target=target.int())
+    with pytest.raises(ValueError, match="x has a forward-mode tangent"):
+        torch.func.jvp(loss, (x,), (x,))
+    with pytest.raises(ValueError, match=r"torch\.func cannot"):
+        torch.func.grad(loss)(x)
+    assert loss(x, ignore_index=2**32) == loss(x)
 
 
 class Block(torch.nn.Module):
@@ -153,7 +171,7 @@ def test_a_block_trains(how, device):
     inputs = tuple(x.to(device) for x in inputs)
     ours, plain = (Block(home).to(device) for home in (membench, references))
     if how == "export":
-        ours = torch.export.export(ours, inputs).module()
+        ours = torch.export.export(ours, inputs).run_decompositions().module()
     else:
         ours = torch.compile(ours, fullgraph=True, mode="reduce-overhead")
     for _ in range(3):

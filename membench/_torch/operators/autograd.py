@@ -12,20 +12,28 @@ from membench._torch.operators.gradients import formula_of, lacks_backward
 from membench._torch.operators.row import Row
 
 
-def _untracked(operator: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def untracked(operator: Callable[..., Any], *args: Any, **options: Any) -> Any:
     with torch._C._AutoDispatchBelowAutograd():
         return operator(*args, **options)
 
 
-def _tracked(row: Row, operands: Iterable[tuple[str, torch.Tensor | None]]) -> str | None:
+def _tracked(op: str, operands: Iterable[tuple[str, torch.Tensor | None]]) -> str | None:
     """The name of one that needs a gradient."""
     tensors = [(name, x) for name, x in operands if x is not None]
     for name, tensor in tensors:
         if has_tangent(tensor):
             raise ValueError(
-                f"{row.name}: {name} has a forward-mode tangent, which this kernel would drop"
+                f"{op}: {name} has a forward-mode tangent, which this kernel would drop"
             )
     return next((name for name, x in tensors if x.requires_grad and torch.is_grad_enabled()), None)
+
+
+def needs_gradient(op: str, operands: Iterable[tuple[str, torch.Tensor | None]]) -> bool:
+    """It refuses the derivatives that cannot be given."""
+    is_tracked = bool(_tracked(op, operands))
+    if is_tracked and torch._C._are_functorch_transforms_active():
+        raise ValueError(f"{op}: torch.func cannot differentiate it; use torch.autograd")
+    return is_tracked
 
 
 def autograd_kernel(row: Row, operator: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,7 +41,7 @@ def autograd_kernel(row: Row, operator: Callable[..., Any]) -> Callable[..., Any
 
     def forward(ctx: Any, *args_and_options: Any) -> Any:
         *args, options = args_and_options
-        results = _untracked(operator, *args, **options)
+        results = untracked(operator, *args, **options)
         remember(ctx, results, *args)
         return results
 
@@ -45,11 +53,9 @@ def autograd_kernel(row: Row, operator: Callable[..., Any]) -> Callable[..., Any
     node: Any = type(f"membench_{row.name}".title().replace("_", ""), (Function,), methods)
 
     def kernel(*args: Any, **options: Any) -> Any:
-        if not _tracked(row, zip(row.inputs, args, strict=False)):
-            return _untracked(operator, *args, **options)
-        if torch._C._are_functorch_transforms_active():
-            raise ValueError(f"{row.name}: torch.func cannot differentiate it; use torch.autograd")
-        return node.apply(*args, options)
+        if needs_gradient(row.name, zip(row.inputs, args, strict=False)):
+            return node.apply(*args, options)
+        return untracked(operator, *args, **options)
 
     return kernel
 
@@ -59,8 +65,8 @@ def refusing_kernel(row: Row, writing_operator: Callable[..., None]) -> Callable
 
     def kernel(out: list[torch.Tensor], *args: Any, **options: Any) -> None:
         operands = [*zip(row.inputs, args, strict=False), *(("out", x) for x in out)]
-        if name := _tracked(row, operands):
+        if name := _tracked(row.name, operands):
             raise ValueError(f"{row.name}: {lacks_backward(name, 'a call with out=')}")
-        _untracked(writing_operator, out, *args, **options)
+        untracked(writing_operator, out, *args, **options)
 
     return kernel

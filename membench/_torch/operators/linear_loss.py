@@ -12,6 +12,7 @@ from torch.autograd.function import Function
 from membench import _core
 from membench._base.interop import dtype_name
 from membench._torch.operators.autocast import autocast_kernel
+from membench._torch.operators.autograd import needs_gradient, untracked
 from membench._torch.operators.diversion import uncast
 from membench._torch.operators.gradients import no_double_backward
 
@@ -47,6 +48,13 @@ def _empty_results(
     )
 
 
+def _add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
+    try:
+        torch.addmm(total, a, b, torch.float32, out=total)
+    except RuntimeError:  # torch has that only from sm_80 on, and not with sums in float16
+        total += a @ b
+
+
 def _in_chunks(
     x: Tensor,
     weight: Tensor,
@@ -80,49 +88,69 @@ def _in_chunks(
         if wants_x:
             torch.mm(logits, weight, out=of_x.view(rows.shape)[part])
         if is_summed_wide:
-            torch.addmm(total, logits.T, rows[part], torch.float32, out=total)
+            _add_product(total, logits.T, rows[part])
         elif wants_weight:
             total.addmm_(logits.T, rows[part], beta=int(start > 0))
     return losses, of_x, total.to(weight.dtype) if tokens else total.zero_()
 
 
-class _LinearCrossEntropy(Function):
+def _chunked(*arguments: Any) -> Any:
+    return untracked(torch.ops.membench._linear_cross_entropy.default, *arguments)
+
+
+def _wanted(ctx: Any, of_x: Tensor, of_weight: Tensor) -> tuple[Tensor | None, ...]:
+    found = [of_x, of_weight, *[None] * len(ctx.needs_input_grad)]
+    return tuple(
+        x if wants else None for x, wants in zip(found, ctx.needs_input_grad, strict=False)
+    )
+
+
+def _refuse_double_backward() -> None:
+    if torch.is_grad_enabled():
+        raise no_double_backward(_NAME)
+
+
+class _TokenLosses(Function):
+    """Its backward pass makes the logits again."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        ctx.save_for_backward(*arguments[:3])
+        ctx.settings = arguments[-2:]
+        results = _chunked(*arguments)
+        ctx.mark_non_differentiable(*results[1:])
+        ctx.set_materialize_grads(False)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+        _refuse_double_backward()
+        wants = [is_wanted and grad is not None for is_wanted in ctx.needs_input_grad[:2]]
+        found = _chunked(*ctx.saved_tensors, grad, *wants, *ctx.settings)
+        return _wanted(ctx, *found[1:]) if any(wants) else (None,) * len(ctx.needs_input_grad)
+
+
+def _token_losses(x: Tensor, weight: Tensor, *rest: Any) -> Any:
+    is_tracked = needs_gradient(_NAME, {"x": x, "weight": weight}.items())
+    return (_TokenLosses.apply if is_tracked else _chunked)(x, weight, *rest)
+
+
+class _ReducedLoss(Function):
+    """Its forward pass makes the gradients."""
+
     @staticmethod
     def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor,
-        target: Tensor,
-        wants: tuple[bool, bool],
-        *settings: Any,
-    ) -> Tensor:
-        ignore_index, reduction, smoothing = settings
-        count = (target != ignore_index).sum() if reduction == "mean" else target.new_ones(())
-        # float16 gradients need their loss's scale from the start, or they would underflow.
-        ctx.is_early = reduction != "none" and x.dtype != torch.float16
-        ctx.wants, ctx.settings = wants, (ignore_index, smoothing)
-        now = [is_wanted and ctx.is_early for is_wanted in wants]
-        grad = count.float().reciprocal() if any(now) else None
-        losses, *found = torch.ops.membench._linear_cross_entropy(
-            x, weight, target, grad, *now, *ctx.settings
-        )
-        ctx.save_for_backward(*(found if ctx.is_early else (x, weight, target, count)))
-        return losses if reduction == "none" else losses.sum() / count  # type: ignore[no-any-return]
+        ctx: Any, x: Tensor, weight: Tensor, target: Tensor, count: Tensor, *settings: Any
+    ) -> Any:
+        wants = ctx.needs_input_grad[:2]
+        losses, *found = _chunked(x, weight, target, count.float().reciprocal(), *wants, *settings)
+        ctx.save_for_backward(*found)
+        return losses.sum() / count
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise no_double_backward(_NAME)
-        if ctx.is_early:
-            found = [torch.ops.membench._rescale(x, grad) for x in ctx.saved_tensors]
-        else:
-            *operands, count = ctx.saved_tensors
-            _, *found = torch.ops.membench._linear_cross_entropy(
-                *operands, grad / count, *ctx.wants, *ctx.settings
-            )
-        return *(
-            x if is_wanted else None for x, is_wanted in zip(found, ctx.wants, strict=True)
-        ), *[None] * 5
+        _refuse_double_backward()
+        return _wanted(ctx, *(torch.ops.membench._rescale(x, grad) for x in ctx.saved_tensors))
 
 
 def _validate(x: Tensor, weight: Tensor, target: Tensor, *settings: Any) -> None:
@@ -136,7 +164,8 @@ def _validate(x: Tensor, weight: Tensor, target: Tensor, *settings: Any) -> None
         raise ValueError(f"{_NAME}: target has shape {tuple(target.shape)} but {shapes}")
     if weight.dtype != x.dtype:
         kinds = dtype_name(weight.dtype), dtype_name(x.dtype)
-        raise TypeError("{}: weight has dtype {} but x has {}".format(_NAME, *kinds))
+        advice = f"to follow autocast, call torch.ops.membench.{_NAME}"
+        raise TypeError("{}: weight has dtype {} but x has {}; {}".format(_NAME, *kinds, advice))
     for name, other in (("weight", weight), ("target", target)):
         if other.device != x.device:
             raise ValueError(f"{_NAME}: {name} is on device {other.device} but x is on {x.device}")
@@ -152,11 +181,16 @@ def _operator(
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
-) -> Tensor:
-    settings = ignore_index, reduction, label_smoothing
-    _validate(x, weight, target, *settings)
-    wants = tuple(torch.is_grad_enabled() and each.requires_grad for each in (x, weight))
-    return _LinearCrossEntropy.apply(x, weight, target, wants, *settings)  # type: ignore[no-any-return, no-untyped-call]
+) -> Any:
+    _validate(x, weight, target, ignore_index, reduction, label_smoothing)
+    operands, settings = (x, weight, target), (ignore_index, label_smoothing)
+    count = (target.long() != ignore_index).sum() if reduction == "mean" else target.new_ones(())
+    # float16 gradients need their loss's scale from the start, or they would underflow.
+    is_early = reduction != "none" and x.dtype != torch.float16
+    if needs_gradient(_NAME, {"x": x, "weight": weight}.items()) and is_early:
+        return _ReducedLoss.apply(*operands, count, *settings)  # type: ignore[no-untyped-call]
+    losses = torch.ops.membench._linear_cross_entropy(*operands, None, False, False, *settings)[0]
+    return losses if reduction == "none" else losses.sum() / count
 
 
 def register(library: torch.library.Library) -> None:
@@ -167,6 +201,7 @@ def register(library: torch.library.Library) -> None:
         tags=[torch.Tag.pt2_compliant_tag],
     )
     library.impl(f"_{_NAME}", _in_chunks, "CompositeExplicitAutograd")
+    library.impl(f"_{_NAME}", _token_losses, "Autograd")
     torch.library.register_fake(f"membench::_{_NAME}", _empty_results, lib=library)
     library.define(
         f"{_NAME}({operands}, {_SETTINGS}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag]
@@ -194,6 +229,8 @@ def linear_cross_entropy(
     for name, value in arrays.items():
         if not isinstance(value, Tensor):
             raise TypeError(f"{_NAME}: {name} must be a torch tensor, not {type(value).__name__}")
+    if isinstance(label_smoothing, Tensor):
+        raise TypeError(f"{_NAME}: label_smoothing must be a number, not a tensor")
     operator = torch.ops.membench.linear_cross_entropy.default
     settings = {"ignore_index": ignore_index, "reduction": reduction}
     return uncast(operator, x, **arrays, **settings, label_smoothing=label_smoothing)  # type: ignore[no-any-return]
