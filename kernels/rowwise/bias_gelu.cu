@@ -13,6 +13,9 @@ struct BiasGelu {
     }
 };
 
+template <bool Tanh>
+constexpr bool passes_once<BiasGelu<Tanh>> = true;
+
 } // namespace mb
 
 int mb_launch_bias_gelu(const mb_plan *plan, void *, void *stream) {

@@ -58,6 +58,10 @@ constexpr bool adds_residual<WithResidual<Op>> = true;
 template <typename Op>
 constexpr bool is_weighted_by_second = false;
 
+// Whether an op passes over a row only once. With strides it then needs no tile.
+template <typename Op>
+constexpr bool passes_once = false;
+
 // This cap keeps 1536 threads on an SM. An op may raise it.
 template <typename Op>
 constexpr int most_registers = 40;
@@ -88,7 +92,7 @@ __global__ void __maxnreg__((Ragged ? most_ragged_registers<Op, T, OnChip> : mos
     // A team past the last row has nothing to do, but takes part in its warp's shuffles.
     const Index own_width = row < rows ? width : 0;
     const T *tile = args.x + start, *second = args.second + start;
-    if (Ragged && args.strided) {
+    if (Ragged && !(OnChip && passes_once<Op>) && args.strided) {
         const int own = OnChip ? 0 : row; // a tile on the chip is then one row
         tile = args.x + mb_row_start(&args.starts[0], first_row + own) + column - own * width;
         second =

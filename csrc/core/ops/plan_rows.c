@@ -109,7 +109,8 @@ mb_status mb_shape_rows(const mb_device_facts *gpu, mb_plan *plan, int64_t *bloc
     if (mb_ops[work->op].family == MB_CLASSIFYING)
         plan->workspace_bytes = loss_workspace_bytes(work);
     /* A tile must be contiguous, and the rare ragged rows beside wide weights have one kernel. */
-    if ((work->rowwise.strided && rows_per_block > 1) || (ragged && work->rowwise.wide_weights))
+    if ((work->rowwise.strided && (rows_per_block > 1 || independent)) ||
+        (ragged && work->rowwise.wide_weights))
         plan->variant = MB_REREAD;
     if (plan->variant == MB_FASTEST)
         plan->variant = tile_bytes <= plan->shared_limit ? MB_ON_CHIP : MB_REREAD;
