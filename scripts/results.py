@@ -31,6 +31,9 @@ COMMANDS = {
     "transpose": "bench fused --op transpose --dtype float32 --variant all --backend membench copy",
     "widths": f"{_ROWS} --width 128 256 768 1000 4097 262144 --backend membench torch copy "
     "--iterations 12",
+    "training": "bench training",
+    "training_widths": "bench training --op layer_norm rms_norm add_layer_norm add_rms_norm "
+    "--width 768 16384 --backend membench compiled liger copy",
     "matmul": "bench matmul",
     "square": "bench matmul --shape 4096",
     "skinny": "bench matmul --part linear --shape 1x4096x4096 16x1024x4096 16x4096x14336 "
