@@ -63,9 +63,8 @@ def _arrays(param: Any, grad: Any, moments: list[torch.Tensor]) -> list[torch.Te
     if type(grad) is not torch.Tensor and _local(param) is not param:
         arrays[1] = grad.redistribute(placements=param.placements)  # it may be a partial sum
         arrays = list(map(_local, arrays))
-    if not arrays[
-        0
-    ].is_contiguous():  # channels-last, say: any dense order will do, if all share it
+    # Channels-last, say: any dense order will do, if all share it.
+    if not arrays[0].is_contiguous():
         order = sorted(range(param.ndim), key=arrays[0].stride, reverse=True)
         arrays = [array.permute(order) for array in arrays]
     arrays[1] = arrays[1].contiguous()

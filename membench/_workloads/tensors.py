@@ -33,10 +33,13 @@ def wider(tensor: Tensor) -> Tensor:
 
 
 def widened(function: Function) -> Function:
-    """A reference: the same steps in a wider dtype, rounded once."""
-    return lambda *operands: tree_map(
-        lambda result: result.to(operands[0].dtype), function(*map(wider, operands))
-    )
+    """A reference: the same steps in a wider dtype, rounded once. A loss stays in float32."""
+
+    def reference(*operands: Tensor) -> Any:
+        results = function(*(wider(x) if x.is_floating_point() else x for x in operands))
+        return tree_map(lambda x: x.to(operands[0].dtype if x.ndim else torch.float32), results)
+
+    return reference
 
 
 def compiled(function: Function, backends: Collection[str]) -> dict[str, Function]:

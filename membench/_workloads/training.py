@@ -18,7 +18,7 @@ from membench._torch.operators.row import ROWS
 from membench._workloads.problem import Case, Plans, Problem
 from membench._workloads.rowwise import IN_TORCH, operands_by_role
 from membench._workloads.suites.training import HEADS, KEY_HEADS
-from membench._workloads.tensors import compiled, normal_draws, problem_of, wider
+from membench._workloads.tensors import compiled, normal_draws, problem_of, widened
 
 
 def _rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, ...]:
@@ -88,12 +88,6 @@ def _step(function: Function, smooth: int, inputs: int, *operands: Tensor) -> tu
     return *(result.detach() for result in results), *grads
 
 
-def _widened(step: Function, *operands: Tensor) -> tuple[Tensor, ...]:
-    """Rounded once. A loss stays in float32."""
-    results = step(*(wider(x) if x.is_floating_point() else x for x in operands))
-    return tuple(x.to(operands[0].dtype if x.ndim else torch.float32) for x in results)
-
-
 def _plans(op: str, inputs: Sequence[Tensor], grads: Sequence[Tensor]) -> Plans:
     if op not in ROWS:
         x, weight, target = inputs
@@ -125,7 +119,7 @@ def problem(case: Case, device: Device, backends: Collection[str]) -> Problem:
     }
     made = problem_of(
         inputs + grads,
-        partial(_widened, steps["torch"]),
+        widened(steps["torch"]),
         steps,
         _plans(op, inputs, grads),
         device,

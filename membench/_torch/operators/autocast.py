@@ -10,6 +10,7 @@ from membench import _core
 from membench._torch.operators.row import Row
 
 _ELIGIBLE = (torch.float32, torch.float16, torch.bfloat16)
+_Choice = Callable[[str, tuple[Any, ...]], torch.dtype]  # from a kind of device and the arguments
 
 
 def _is_eligible(value: object) -> bool:
@@ -25,9 +26,7 @@ def dtype_for(row: Row, device: str, args: tuple[Any, ...]) -> torch.dtype:
     return reduce(torch.promote_types, dtypes)
 
 
-def autocast_kernel(
-    choose: Callable[[str, tuple[Any, ...]], torch.dtype], operator: Callable[..., Any], device: str
-) -> Callable[..., Any]:
+def _kernel(choose: _Choice, operator: Callable[..., Any], device: str) -> Callable[..., Any]:
     key = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, f"Autocast{device.upper()}"))
 
     def kernel(*args: Any, **options: Any) -> Any:
@@ -36,3 +35,9 @@ def autocast_kernel(
             return operator(*(x.to(dtype) if _is_eligible(x) else x for x in args), **options)
 
     return kernel
+
+
+def follow_autocast(library: torch.library.Library, name: str, choose: _Choice) -> None:
+    operator = getattr(torch.ops.membench, name).default
+    for device in ("cpu", "cuda"):
+        library.impl(name, _kernel(choose, operator, device), f"Autocast{device.upper()}")

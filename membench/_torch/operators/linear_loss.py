@@ -11,7 +11,7 @@ from torch.autograd.function import Function
 
 from membench import _core
 from membench._base.interop import dtype_name
-from membench._torch.operators.autocast import autocast_kernel
+from membench._torch.operators.autocast import follow_autocast
 from membench._torch.operators.autograd import needs_gradient, untracked
 from membench._torch.operators.diversion import uncast
 from membench._torch.operators.gradients import no_double_backward
@@ -125,9 +125,10 @@ class _TokenLosses(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         _refuse_double_backward()
-        wants = [is_wanted and grad is not None for is_wanted in ctx.needs_input_grad[:2]]
-        found = _chunked(*ctx.saved_tensors, grad, *wants, *ctx.settings)
-        return _wanted(ctx, *found[1:]) if any(wants) else (None,) * len(ctx.needs_input_grad)
+        if grad is None:
+            return (None,) * len(ctx.needs_input_grad)
+        found = _chunked(*ctx.saved_tensors, grad, *ctx.needs_input_grad[:2], *ctx.settings)
+        return _wanted(ctx, *found[1:])
 
 
 def _token_losses(x: Tensor, weight: Tensor, *rest: Any) -> Any:
@@ -207,10 +208,7 @@ def register(library: torch.library.Library) -> None:
         f"{_NAME}({operands}, {_SETTINGS}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag]
     )
     library.impl(_NAME, _operator, "CompositeImplicitAutograd")
-    for device in ("cpu", "cuda"):
-        operator = torch.ops.membench.linear_cross_entropy.default
-        kernel = autocast_kernel(lambda place, _: torch.get_autocast_dtype(place), operator, device)
-        library.impl(_NAME, kernel, f"Autocast{device.upper()}")
+    follow_autocast(library, _NAME, lambda device, _: torch.get_autocast_dtype(device))
 
 
 def linear_cross_entropy(

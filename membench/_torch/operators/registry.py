@@ -9,7 +9,7 @@ from wrapt import register_post_import_hook
 
 from membench import _core
 from membench._torch.operators import linear_loss, shapes
-from membench._torch.operators.autocast import autocast_kernel, dtype_for
+from membench._torch.operators.autocast import dtype_for, follow_autocast
 from membench._torch.operators.autograd import autograd_kernel, refusing_kernel
 from membench._torch.operators.diversion import diversion_of
 from membench._torch.operators.row import ROWS, Row
@@ -54,9 +54,8 @@ def register_all() -> None:
         _LIBRARY.impl(writing, refusing_kernel(row, writing), "Autograd")
         operator = _define(row, row.schema, row.kernel, shapes.empty_results)
         _LIBRARY.impl(row.name, autograd_kernel(row, operator), "Autograd")
-        for device in () if row.is_private else ("cpu", "cuda"):
-            kernel = autocast_kernel(partial(dtype_for, row), operator, device)
-            _LIBRARY.impl(row.name, kernel, f"Autocast{device.upper()}")
+        if not row.is_private:
+            follow_autocast(_LIBRARY, row.name, partial(dtype_for, row))
         diversion = diversion_of(row.name)
         _core.divert(row.name, diversion)
         # Importing dynamo takes a second, which a program that never compiles must not pay.

@@ -17,16 +17,14 @@ def _by_heads(x: Tensor, weight: Tensor, bias: Tensor | None, heads: int) -> tup
 
 
 _SHAPES: dict[str, Callable[..., tuple[int, ...]]] = {
-    "elementwise": lambda x, *_: x.shape,
+    **dict.fromkeys(
+        ("elementwise", "rowwise", "row gradient", "pointwise", "classifying", "attending"),
+        lambda first, *_: first.shape,
+    ),
     "reduction": lambda *_: (),
-    "rowwise": lambda x, *_: x.shape,
-    "row gradient": lambda x, *_: x.shape,
-    "pointwise": lambda x, *_: x.shape,
-    "classifying": lambda logits, *_: logits.shape,
     "transposing": lambda x: (x.shape[-1], *x.shape[:-1]),
     "product": lambda a, b, *_: (*a.shape[:-1], b.shape[1]),
     "projecting": _by_heads,
-    "attending": lambda q, *_: q.shape,
 }
 
 

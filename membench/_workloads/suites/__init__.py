@@ -20,6 +20,11 @@ def expand(words: Sequence[str], choices: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(choices if "all" in words else words))
 
 
+def refuse_copy_alone(flags: Flags) -> None:
+    if flags["backend"] == ("copy",):
+        raise BadInput("back end copy is only the ceiling; name another beside it")
+
+
 def variants_by_op(
     words: Sequence[str], ladders: Mapping[str, Sequence[str]], place: str
 ) -> dict[str, tuple[str, ...]]:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from membench import _core
-from membench._base.errors import BadInput
 from membench._machine.devices import Device
 from membench._workloads.problem import Case
-from membench._workloads.suites import Flags, Suite, expand, variants_by_op
+from membench._workloads.suites import Flags, Suite, expand, refuse_copy_alone, variants_by_op
 
 DTYPES = ["float32", "float16", "bfloat16"]
 _MODELS = {"gpt2-small": (12, 768), "gpt2-medium": (24, 1024)}  # layers and width
@@ -45,8 +44,7 @@ def _rowwise(flags: Flags, op: str, variants: tuple[str, ...]) -> Iterator[Case]
 
 
 def _cases(flags: Flags, _: Device) -> list[Case]:
-    if flags["backend"] == ("copy",):
-        raise BadInput("back end copy is only the ceiling; name another beside it")
+    refuse_copy_alone(flags)
     ladders = {
         op: _core.FUSED_OPS[op]["gpu_variants"] for op in expand(flags["op"], _core.FUSED_OPS)
     }

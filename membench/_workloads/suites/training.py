@@ -7,7 +7,7 @@ from membench import _core
 from membench._base.errors import BadInput
 from membench._machine.devices import Device
 from membench._workloads.problem import Case
-from membench._workloads.suites import Flags, Suite, expand
+from membench._workloads.suites import Flags, Suite, expand, refuse_copy_alone
 from membench._workloads.suites.fused import DTYPES, INPUT_BYTES
 
 # How many arrays of the first input's size a step reads or writes.
@@ -43,8 +43,7 @@ def _shapes(flags: Flags, op: str, size: int) -> Iterator[tuple[int, ...]]:
 
 
 def _cases(flags: Flags, _: Device) -> list[Case]:
-    if flags["backend"] == ("copy",):
-        raise BadInput("back end copy is only the ceiling; name another beside it")
+    refuse_copy_alone(flags)
     cases = []
     for op, dtype in itertools.product(expand(flags["op"], OPS), expand(flags["dtype"], DTYPES)):
         size = _core.DTYPES[dtype]["size"]
