@@ -194,8 +194,8 @@ __global__ void __launch_bounds__(MB_GRADIENT_THREADS, 1)
     }
     __syncthreads();
 
-    // A team past the last row has only zeros, but takes part in its warp's shuffles.
-    const int64_t end = args.rows + (lanes < 32 ? threadIdx.x % 32 / lanes : 0);
+    // A block's teams make equally many turns. One that is past the last row has only zeros.
+    const int64_t end = args.rows + team.index;
 #pragma unroll 1
     for (int64_t row = group * teams + team.index; row < end; row += stride) {
         const auto strip_of = [&, own = row < args.rows ? width : 0](int turn) {
