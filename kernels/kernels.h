@@ -55,6 +55,8 @@ typedef enum {
     MB_PERSISTENT,
     MB_MULTICAST,
     MB_SPLIT_K,
+    MB_STREAMED,
+    MB_SPLIT_KEYS,
     MB_CUB, /* the library baseline, on no op's ladder */
     MB_VARIANT_COUNT
 } mb_variant;
@@ -134,7 +136,9 @@ typedef struct mb_work {
     const struct mb_work *list;
     size_t list_length;
     union {
-        mb_rotary rotary; /* the largest is first, so that an initialiser zeroes them all */
+        /* The largest is first, so that an initialiser zeroes them all. */
+        mb_attention_gradient attention_gradient;
+        mb_rotary rotary;
         mb_product product;
         mb_attention attention;
         mb_adam adam;
@@ -158,11 +162,13 @@ typedef struct {
     mb_split split;
     mb_row_split rows;
     mb_tiling tiling;
+    mb_pieces pieces;
     uint32_t blocks, threads, shared_bytes;
     uint32_t cluster;    /* blocks in one; 0 or 1 for none */
     uint32_t tile_packs; /* of a block, in the bulk variant */
     int shared_limit;    /* the most that any plan asks for on this device */
     size_t workspace_bytes;
+    bool counts_replays;   /* in a graph it needs a workspace of its own, which starts as zeros */
     bool dependent_launch; /* may be scheduled while the stream's last kernel drains */
     bool in_graph;     /* it is being captured, and the graph's clones will share its workspace */
     bool bypass_cache; /* host only: write with non-temporal stores */
@@ -177,8 +183,14 @@ mb_launcher mb_launch_atomic, mb_launch_two_pass, mb_launch_single_pass;
 mb_launcher mb_launch_transpose_naive, mb_launch_transpose_tile, mb_launch_transpose_vector;
 mb_launcher mb_launch_matmul_naive, mb_launch_matmul_tiled, mb_launch_matmul_wmma;
 mb_launcher mb_launch_matmul_mma, mb_launch_matmul_wgmma, mb_launch_matmul_specialized;
-mb_launcher mb_launch_matmul_split_k, mb_launch_attention_mma, mb_launch_attention_wgmma;
+mb_launcher mb_launch_matmul_split_k, mb_launch_matmul_streamed, mb_launch_matmul_float32;
+mb_launcher mb_launch_attention_mma, mb_launch_attention_wgmma, mb_launch_attention_split_keys;
+mb_launcher mb_launch_attention_backward_mma, mb_launch_attention_backward_wgmma;
 mb_launcher mb_launch_cub_transform, mb_launch_cub_reduce;
+
+/* Steps before and after those. */
+int mb_launch_repack(const mb_repack *copy, bool dependent_launch, void *stream);
+mb_launcher mb_launch_count_replay, mb_launch_attention_terms, mb_launch_query_gradient;
 
 /* Instruments. */
 

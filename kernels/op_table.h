@@ -49,7 +49,7 @@ MB_OP(MB_TRANSPOSE, mb_launch_transpose, "transpose",
 MB_OP(MB_ADAM, mb_launch_adam, "adam", "Take one step of Adam or AdamW, in place.",
       UPDATING, INPUTS(UPDATED("param"), ARRAY("grad"), UPDATED("exp_avg"), UPDATED("exp_avg_sq"),
                        COUNTER("step"), SCALAR("grad_scale"), SCALAR("found_inf"),
-                       SCALAR("lr_factor"), {"max_exp_avg_sq", MB_UPDATED, OPTIONAL}),
+                       SCALAR("lr_factor"), MAYBE_AS("max_exp_avg_sq", MB_UPDATED)),
       .settings = {MB_LR, MB_BETA1, MB_BETA2, MB_EPS, MB_WEIGHT_DECAY, MB_DECOUPLED, MB_MAXIMIZE},
       .default_scalar = 1e-8, .takes_lists = true, .flops_per_element = 12)
 
@@ -106,19 +106,47 @@ MB_OP(MB_CROSS_ENTROPY_BACKWARD, mb_launch_cross_entropy, "_cross_entropy_backwa
 MB_OP(MB_RESCALE, mb_launch_rescale, "_rescale", "Multiply a gradient by its loss's. It is private.",
       POINTWISE, INPUTS(ARRAY("x"), LOSS("grad")), OUT, .flops_per_element = 1)
 
+MB_OP(MB_ROPE_INTO_CACHE, mb_launch_rope, "_rope_into_cache",
+      "Rotate q in place, and put the rotated k and v at the end of key_range. It is private.",
+      CACHING, INPUTS(UPDATED("q"), ARRAY("k"), ARRAY("cos"), ARRAY("sin"), ARRAY("v"),
+                      INDICES("key_range"), UPDATED("key_cache"), UPDATED("value_cache")),
+      .flops_per_element = 3)
+
 MB_OP(MB_MATMUL, mb_launch_product, "matmul",
-      "Compute activation(a @ b + bias), with sums in float32. a is (..., K). b is (K, N), "
-      "row-major\nor a transposed view. activation is None, 'gelu' or 'relu'.",
-      PRODUCT, INPUTS(ARRAY("a"), ARRAY("b"), BIAS(OPTIONAL)), OUT, .settings = {MB_ACTIVATION})
+      "Compute activation(a @ b + bias), with sums in float32. a is (..., K) and b is (K, N), or "
+      "both\nare batches of matrices. Either may be a transposed view. activation is None, 'relu', "
+      "'gelu',\n'gelu_tanh' or 'silu'. accumulate adds the result to out. tf32 lets float32 use "
+      "tensor cores.\nconstant_b promises that no kernel still in the stream writes b.",
+      PRODUCT, INPUTS(ARRAY("a"), ARRAY("b"), BIAS(OPTIONAL)), OUT,
+      .settings = {MB_ACTIVATION, MB_ACCUMULATE, MB_TF32, MB_CONSTANT_B})
+MB_OP(MB_NORMED_MATMUL, mb_launch_product, "_normed_matmul",
+      "Compute rms_norm(a, weight) @ b + bias for a few rows; if gated, swiglu of its halves. It is "
+      "private.",
+      STREAMING, INPUTS(ARRAY("a"), ARRAY("b"), BIAS(OPTIONAL), WEIGHT(OPTIONAL)), OUT,
+      .settings = {MB_EPS, MB_GATED, MB_CONSTANT_B}, .default_scalar = 1e-6)
 MB_OP(MB_QKV, mb_launch_product, "qkv",
       "Project x, which is (batch, seq, d), as Linear(d, 3 * d) does, and give q, k and v, each "
-      "\n(batch, heads, seq, dim). They are the slices of one array, which is out if that is given.",
+      "\n(batch, heads, seq, dim). They are the slices of one array, which is out if that is given."
+      "\nWith key_heads, k and v have that many, and the array is (batch, all heads, seq, dim).",
       PROJECTING, INPUTS(ARRAY("x"), ARRAY("weight"), BIAS(OPTIONAL)), OUT,
-      .settings = {MB_HEADS}, .returns_slices = true)
+      .settings = {MB_HEADS, MB_KEY_HEADS, MB_TF32}, .returns_slices = true)
 MB_OP(MB_ATTENTION, mb_launch_attention, "attention",
-      "Compute dropout(softmax(scale * q @ k.mT)) @ v, on (batch, heads, seq, dim) arrays with a "
-      "dim\nof 64 or 128. k and v may have fewer heads. scale is dim ** -0.5 by default.",
-      ATTENDING, INPUTS(ARRAY("q"), ARRAY("k"), ARRAY("v")), OUT,
-      .settings = {MB_CAUSAL, MB_SCORE_SCALE, MB_DROPOUT, MB_SEED})
+      "Compute dropout(softmax(scale * q @ k.mT)) @ v, on (batch, heads, seq, dim) arrays. dim is a"
+      "\nmultiple of 8, up to 256. k and v may have fewer heads. scale is dim ** -0.5 by default."
+      "\nkey_range is int32, (batch, 2): the first key that is seen, and one past the last."
+      "\ncausal='last' aligns the last query with the last key in range.",
+      ATTENDING, INPUTS(ARRAY("q"), ARRAY("k"), ARRAY("v"), KEY_RANGE), OUT,
+      .settings = {MB_CAUSAL, MB_SCORE_SCALE, MB_DROPOUT, MB_SEED, MB_ALIGNS_LAST})
+MB_OP(MB_ATTENTION_SAVING, mb_launch_attention, "_attention_saving",
+      "Attention that keeps what its backward pass needs. It is private.",
+      IN_TRAINING(MB_ATTENDING), INPUTS(ARRAY("q"), ARRAY("k"), ARRAY("v"), KEY_RANGE),
+      OUTPUTS(ARRAY("result"), ROW_LOSSES("statistics"), INDICES("replay")),
+      .settings = {MB_CAUSAL, MB_SCORE_SCALE, MB_DROPOUT, MB_SEED, MB_ALIGNS_LAST, MB_DRAWN_SEED})
+MB_OP(MB_ATTENTION_BACKWARD, mb_launch_attention_backward, "_attention_backward", BACKWARD,
+      IN_TRAINING(MB_ATTENTION_GRADIENT),
+      INPUTS(ARRAY("q"), ARRAY("k"), ARRAY("v"), KEY_RANGE, MAYBE("result"), MAYBE("grad"),
+             MAYBE_AS("statistics", MB_ROW_LOSSES), MAYBE_AS("replay", MB_INDICES)),
+      OUTPUTS(ARRAY("q"), ARRAY("k"), ARRAY("v"), ROW_LOSSES("scratch")), .keeps_layouts = true,
+      .settings = {MB_CAUSAL, MB_SCORE_SCALE, MB_DROPOUT, MB_SEED, MB_ALIGNS_LAST, MB_DRAWN_SEED})
 /* clang-format on */
 #undef MB_OP

@@ -2,7 +2,7 @@
 #ifndef MB_ROWS_H
 #define MB_ROWS_H
 
-#include "products.h"
+#include "heads.h"
 
 /* Where an array's rows start, in elements. They are numbered by up to three axes. */
 typedef struct {
@@ -45,6 +45,10 @@ typedef struct {
     mb_heads in[2], out[2]; /* of the queries, and of the keys */
     mb_heads cos, sin;      /* which have one head */
     uint32_t heads[2], batch, seq;
+    /* With a key range, k's result and the values go to the end of that range, in two caches. */
+    const int32_t *key_range;
+    mb_heads values, value_cache;
+    int cache_length;
     bool wide_tables; /* they are float32, beside 16-bit heads */
     bool in_packs;    /* every half of every row starts on one */
 } mb_rotary;

@@ -25,6 +25,20 @@ class _Options(_Launch, total=False):
     numel: SupportsIndex | None
     dtype: object
 
+_Activation = Literal["relu", "gelu", "gelu_tanh", "silu"] | None
+
+class _Product(_Launch, total=False):
+    accumulate: bool
+    tf32: bool
+    constant_b: bool
+
+class _Projection(_Launch, total=False):
+    key_heads: SupportsIndex | None
+    tf32: bool
+
+class _Attention(_Launch, total=False):
+    key_range: object
+
 class DeviceError(RuntimeError): ...
 
 @final
@@ -240,19 +254,19 @@ def matmul(
     a: _Array,
     b: object,
     bias: object = None,
-    activation: Literal["gelu", "relu"] | None = None,
+    activation: _Activation = None,
     out: None = None,
-    **options: Unpack[_Launch],
+    **options: Unpack[_Product],
 ) -> _Array: ...
 @overload
 def matmul(
     a: object,
     b: object,
     bias: object = None,
-    activation: Literal["gelu", "relu"] | None = None,
+    activation: _Activation = None,
     *,
     out: _Array,
-    **options: Unpack[_Launch],
+    **options: Unpack[_Product],
 ) -> _Array: ...
 @overload
 def qkv(
@@ -261,7 +275,7 @@ def qkv(
     bias: object = None,
     heads: SupportsIndex = ...,
     out: None = None,
-    **options: Unpack[_Launch],
+    **options: Unpack[_Projection],
 ) -> tuple[_Array, _Array, _Array]: ...
 @overload
 def qkv(
@@ -271,35 +285,40 @@ def qkv(
     heads: SupportsIndex = ...,
     *,
     out: _Array,
-    **options: Unpack[_Launch],
+    **options: Unpack[_Projection],
 ) -> tuple[_Array, _Array, _Array]: ...
 @overload
 def attention(
     q: _Array,
     k: object,
     v: object,
-    causal: bool = False,
+    causal: bool | Literal["last"] = False,
     scale: SupportsFloat | None = None,
     dropout: SupportsFloat = 0.0,
     seed: SupportsIndex | None = None,
     out: None = None,
-    **options: Unpack[_Launch],
+    **options: Unpack[_Attention],
 ) -> _Array: ...
 @overload
 def attention(
     q: object,
     k: object,
     v: object,
-    causal: bool = False,
+    causal: bool | Literal["last"] = False,
     scale: SupportsFloat | None = None,
     dropout: SupportsFloat = 0.0,
     seed: SupportsIndex | None = None,
     *,
     out: _Array,
-    **options: Unpack[_Launch],
+    **options: Unpack[_Attention],
 ) -> _Array: ...
 
 # The rest is private to the package. A device is a CUDA ordinal, or -1 for the host.
+
+_attention_saving: Callable[..., Any]
+_attention_backward: Callable[..., Any]
+_normed_matmul: Callable[..., Any]
+_rope_into_cache: Callable[..., None]
 
 class _Op(TypedDict):
     family: str
@@ -307,6 +326,8 @@ class _Op(TypedDict):
     output_count: int
     input_roles: tuple[str, ...]
     output_roles: tuple[str, ...]
+    input_names: tuple[str, ...]
+    setting_names: tuple[str, ...]
     output_names: tuple[str, ...]
     backward: str | None
     setting_types: tuple[str, ...]

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from typing import Any
 
 import membench
 from membench import _core
@@ -16,7 +17,7 @@ from membench._check.pairs import Task
 CASE, SKIPPED, DONE, CONTROL = "case: ", "skipped: ", "all cases ran", "control"
 NARROW = ("float32", "float16", "bfloat16")
 FLOAT32_RUNGS = 3  # of matmul's ladder
-TILES = ("128x256", "128x192", "128x128", "128x64", "64x128", "64x64")
+TILES = ("128x256", "128x192", "128x128", "128x64", "64x192", "64x128", "64x64")
 # By how many elements each operand in turn is misaligned.
 ALIGNED, ALIKE, APART = (0, 0, 0, 0), (1, 1, 1, 1), (1, 3, 2, 5)
 
@@ -98,11 +99,12 @@ def fused(device: int) -> Cases:
                         )
 
 
-def classes(device: int, rows: int) -> object:
-    """All are 0. A view holds only floats."""
+def in_torch(device: int, shape: Shape, dtype: str) -> Any:
+    """Zeros. A view holds only floats, and has no strides."""
     import torch
 
-    return torch.zeros(rows, dtype=torch.int64, device=operand(device, (), "float32", 0, 0).device)
+    place = operand(device, (), "float32", 0, 0).device
+    return torch.zeros(shape, dtype=getattr(torch, dtype), device=place)
 
 
 def by_role(
@@ -110,17 +112,20 @@ def by_role(
 ) -> list[object]:
     wanted = {"array": (shape, dtype), "loss": ((), "float32"), "losses": (shape[:1], "float32")}
     return [
-        classes(device, shape[0])
+        in_torch(device, shape[:1], "int64")
         if role == "indices"
         else operand(device, *wanted.get(role, (shape[1:], dtype)), offsets[k % 4], k)
         for k, role in enumerate(roles)
     ]
 
 
+ON_ROWS = "rowwise", "row gradient", "pointwise", "classifying"
+
+
 def training(device: int) -> Cases:
     """The ops that no other part has."""
     for op, row in _core.ALL_OPS.items():
-        if op in _core.OPS | _core.FUSED_OPS | _core.PRODUCT_OPS or row["family"] == "rotary":
+        if op in _core.OPS | _core.FUSED_OPS or row["family"] not in ON_ROWS:
             continue
         count, roles = row["output_count"], (*row["output_roles"], *row["input_roles"])
         for dtype in ("float32", "bfloat16"):
@@ -154,7 +159,7 @@ def qkv(device: int, size: Shape, dtype: str, offsets: Shape, variant: str) -> C
 
 
 def products(device: int) -> Cases:
-    """Aligned rows keep the upper rungs from giving way to `mma`; their tiles are still ragged."""
+    """Misaligned rows are copied for the upper rungs. Aligned ones still leave ragged tiles."""
     for index, variant in enumerate(_core.PRODUCT_OPS["matmul"]["gpu_variants"]):
         other = "float32" if index < FLOAT32_RUNGS else "float16"
         yield matmul(device, (136, 136, 264), "bfloat16", ALIGNED, variant)
@@ -167,6 +172,19 @@ def products(device: int) -> Cases:
     # More steps than there are stages, and more tiles than there are processors.
     yield matmul(device, (8, 8, 840), "bfloat16", ALIGNED, "persistent:64x64")
     yield matmul(device, (8, 64 * 140, 8), "bfloat16", ALIGNED, "persistent:64x64")
+    for offsets in (ALIGNED, APART):
+        a, b, out = operands(
+            device, [(2, 70, 264), (2, 264, 136), (2, 70, 136)], "float16", offsets
+        )
+        for variant in ("persistent:128x64/2", "multicast:64x64:2x1/3"):
+            yield case("matmul", a, b, out=out, accumulate=True, variant=variant)
+        a, b, out = operands(device, [(70, 133), (133, 68), (70, 68)], "float32", offsets)
+        yield case("matmul", a, b, out=out, tf32=True, variant="persistent:64x64/2")
+        yield case("matmul", a, b, out=out, variant="pipelined")
+    a, norm, out = operands(device, [(9, 3080), (3080,), (9, 21)], "bfloat16", ALIGNED)
+    weight = in_torch(device, (42, 3080), "bfloat16").T
+    yield case("_normed_matmul", a, weight, None, norm, gated=True, out=out, variant="streamed")
+    yield case("matmul", a, weight[:, :21], out=out, constant_b=True, variant="split_k")
 
 
 def attention(device: int) -> Cases:
@@ -184,6 +202,44 @@ def attention(device: int) -> Cases:
     # More tiles than there are processors.
     *inputs, out = operands(device, [(1, 134, 2, 64)] * 4, "bfloat16", ALIGNED)
     yield case("attention", *inputs, causal=True, out=out, variant="wgmma")
+
+
+def key_ranges(device: int) -> Cases:
+    key_range = in_torch(device, (2, 2), "int32")
+    key_range[0, 0], key_range[:, 1] = 70, 290
+    for dim in (40, 128, 200):
+        shapes: list[Shape] = [(2, 4, 3, dim), (2, 2, 300, dim), (2, 2, 300, dim), (2, 4, 3, dim)]
+        *inputs, out = operands(device, shapes, "bfloat16", ALIGNED)
+        for variant in _core.PRODUCT_OPS["attention"]["gpu_variants"]:
+            yield case("attention", *inputs, "last", key_range=key_range, out=out, variant=variant)
+    shapes = [(2, 2, 3, dim), (1, 3, dim), (1, 3, dim), (2, 2, 3, dim)]
+    new = operands(device, shapes, "bfloat16", ALIGNED)
+    yield case("_rope_into_cache", inputs[0], *new, key_range, *inputs[1:], variant="vector")
+
+
+def attention_backward(device: int) -> Cases:
+    for dim, offsets, dropout in [(64, ALIGNED, 0), (104, ALIGNED, 0.25), (136, APART, 0)]:
+        heads: list[Shape] = [(1, 2, 260, dim), (1, 1, 140, dim), (1, 1, 140, dim)]
+        q, k, v, result, grad, *found = operands(
+            device, heads + heads[:1] * 2 + heads, "bfloat16", offsets
+        )
+        saved = operand(device, heads[0][:3], "float32", 0, 0), in_torch(device, (), "int32")
+        scratch = operand(device, (1, 2, 384, -(-dim // 64) * 64 + 2), "float32", 0, 0)
+        for variant in _core.ALL_OPS["_attention_backward"]["gpu_variants"]:
+            options = {"causal": True, "dropout": dropout, "seed": 1, "variant": variant}
+            yield case("_attention_saving", q, k, v, **options, out=(result, *saved))
+            yield case(
+                "_attention_backward",
+                q,
+                k,
+                v,
+                None,
+                result,
+                grad,
+                *saved,
+                **options,
+                out=(*found, scratch),
+            )
 
 
 def adam(device: int) -> Cases:
@@ -238,7 +294,17 @@ def control(device: int) -> Cases:
 
 PARTS = {
     part.__name__: part
-    for part in (primitives, fused, training, products, attention, adam, instruments)
+    for part in (
+        primitives,
+        fused,
+        training,
+        products,
+        attention,
+        key_ranges,
+        attention_backward,
+        adam,
+        instruments,
+    )
 }
 
 

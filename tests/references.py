@@ -1,5 +1,7 @@
 """The ops that train, in plain torch, with the signatures of ours."""
 
+from functools import partial
+
 import torch
 from torch.nn import functional
 
@@ -59,3 +61,37 @@ def cross_entropy(logits, target, ignore_index=-100, reduction="mean", label_smo
 
 def linear_cross_entropy(x, weight, target, *args, **options):
     return cross_entropy(x @ weight.T, target, *args, **options)
+
+
+ACTIVATIONS = {None: lambda x: x, "relu": functional.relu, "silu": functional.silu}
+ACTIVATIONS |= {"gelu": functional.gelu, "gelu_tanh": partial(functional.gelu, approximate="tanh")}
+
+
+def matmul(a, b, bias=None, activation=None, accumulate=False, tf32=False, constant_b=False):
+    return ACTIVATIONS[activation](a @ b if bias is None else a @ b + bias)
+
+
+def qkv(x, weight, bias=None, heads=None, key_heads=None, tf32=False):
+    """As the operator gives it, in one array."""
+    product = functional.linear(x, weight, bias)
+    if key_heads:
+        return product.unflatten(-1, (heads + 2 * key_heads, -1)).transpose(1, 2)
+    return product.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+
+
+def keys_seen(q, k, causal=False, key_range=None):
+    """A mask of shape (batch or 1, 1, queries, keys)."""
+    query, key = (torch.arange(x.shape[2], device=q.device) for x in (q, k))
+    whole = key.new_tensor([[0, len(key)]])
+    first, end = (whole if key_range is None else key_range.clamp(0, len(key))).T[..., None, None]
+    edge = query[:, None] + (end - len(query) if causal == "last" else 0 if causal else len(key))
+    return ((key >= first) & (key < end) & (key <= edge))[:, None]
+
+
+def attention(q, k, v, causal=False, scale=None, key_range=None, kept=1):
+    """`kept` is what dropout multiplies each weight by."""
+    seen = keys_seen(q, k, causal, key_range)
+    k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    weights = scores.masked_fill(~seen & seen.any(-1, keepdim=True), -torch.inf).softmax(-1)
+    return (weights * seen * kept).to(v.dtype) @ v

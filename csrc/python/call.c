@@ -39,6 +39,10 @@ mb_status mb_prepare(mb_request *request, const mb_signature *signature, PyObjec
     MB_TRY(mb_validate_inputs(call));
     if (op->returns_slices && out && !mb_is_view(out) && !PyMapping_Check(out))
         return MB_FAIL(MB_BAD_TYPE, "out cannot be indexed, so it cannot be cut into the results");
+    if (call->settings.accumulates && !out)
+        return MB_FAIL(MB_BAD_TYPE, "accumulate=True adds to out, so out must be given");
+    if (call->settings.key_heads && out && mb_is_view(out))
+        return MB_FAIL(MB_BAD_TYPE, "with key_heads the results have strides, which a view lacks");
     if (!out)
         MB_TRY(mb_add_outputs(&request->operands, call, request->results));
     MB_TRY(mb_validate_outputs(call));

@@ -82,7 +82,7 @@ int mb_add_describe(PyObject *module) {
     static PyMethodDef functions[] = {
         {"describe", MB_METHOD(describe), METH_FASTCALL | METH_KEYWORDS, NULL}, {0}};
     for (mb_op_id op = 0; op < MB_OP_COUNT; op++)
-        if (mb_make_signature(op, true, &signatures[op]))
+        if (mb_make_signature(op, MB_DESCRIPTION, &signatures[op]))
             return -1;
     return PyModule_AddFunctions(module, functions);
 }

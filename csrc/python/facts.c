@@ -39,19 +39,19 @@ static PyObject *roles_tuple(const mb_operand *operands, int count) {
     return names_tuple(names, count);
 }
 
-static PyObject *output_names(const mb_op *op) {
-    const char *names[MB_MAX_OUTPUTS];
-    for (int k = 0; k < op->output_count; k++)
-        names[k] = op->outputs[k].name;
-    return names_tuple(names, op->output_count);
+static PyObject *operand_names(const mb_operand *operands, int count) {
+    const char *names[MB_MAX_INPUTS];
+    for (int k = 0; k < count; k++)
+        names[k] = operands[k].name;
+    return names_tuple(names, count);
 }
 
-static PyObject *setting_types(const mb_op *op) {
-    const char *types[MB_MAX_SETTINGS];
+static PyObject *settings_tuple(const mb_op *op, const char *(*word_of)(mb_setting)) {
+    const char *words[MB_MAX_SETTINGS];
     int count = 0;
     for (; count < MB_MAX_SETTINGS && op->settings[count]; count++)
-        types[count] = mb_setting_type(op->settings[count]);
-    return names_tuple(types, count);
+        words[count] = word_of(op->settings[count]);
+    return names_tuple(words, count);
 }
 
 static int put(PyObject *dictionary, const char *key, PyObject *value) {
@@ -66,6 +66,10 @@ static bool is_fused(mb_op_id op) {
            (family == MB_ROWWISE || family == MB_TRANSPOSING || family == MB_UPDATING);
 }
 
+static bool is_product(mb_op_id op) {
+    return !mb_is_private(op) && mb_multiplies(op);
+}
+
 static bool is_any(mb_op_id op) {
     (void)op;
     return true;
@@ -78,16 +82,19 @@ static PyObject *op_facts(const mb_op *op) {
         [MB_POINTWISE] = "pointwise",     [MB_CLASSIFYING] = "classifying",
         [MB_ROTARY] = "rotary",           [MB_TRANSPOSING] = "transposing",
         [MB_PRODUCT] = "product",         [MB_PROJECTING] = "projecting",
-        [MB_ATTENDING] = "attending",     [MB_UPDATING] = "updating"};
+        [MB_ATTENDING] = "attending",     [MB_UPDATING] = "updating",
+        [MB_CACHING] = "caching",         [MB_ATTENTION_GRADIENT] = "attention gradient"};
     PyObject *facts = PyDict_New();
     if (facts && (put(facts, "family", PyUnicode_FromString(families[op->family])) ||
                   put(facts, "input_count", PyLong_FromLong(op->input_count)) ||
                   put(facts, "output_count", PyLong_FromLong(op->output_count)) ||
                   put(facts, "input_roles", roles_tuple(op->inputs, op->input_count)) ||
                   put(facts, "output_roles", roles_tuple(op->outputs, op->output_count)) ||
-                  put(facts, "output_names", output_names(op)) ||
+                  put(facts, "input_names", operand_names(op->inputs, op->input_count)) ||
+                  put(facts, "output_names", operand_names(op->outputs, op->output_count)) ||
                   put(facts, "backward", Py_BuildValue("z", op->backward)) ||
-                  put(facts, "setting_types", setting_types(op)) ||
+                  put(facts, "setting_types", settings_tuple(op, mb_setting_type)) ||
+                  put(facts, "setting_names", settings_tuple(op, mb_setting_name)) ||
                   put(facts, "takes_alpha", PyBool_FromLong(op->settings[0] == MB_ALPHA)) ||
                   put(facts, "reduces", PyBool_FromLong(op->family == MB_REDUCTION)) ||
                   put(facts, "returns_slices", PyBool_FromLong(op->returns_slices)) ||
@@ -230,7 +237,7 @@ int mb_add_facts(PyObject *module) {
     return PyModule_AddFunctions(module, functions) || put(names, "ALL_OPS", op_table(is_any)) ||
                    put(names, "OPS", op_table(mb_is_primitive)) ||
                    put(names, "FUSED_OPS", op_table(is_fused)) ||
-                   put(names, "PRODUCT_OPS", op_table(mb_multiplies)) ||
+                   put(names, "PRODUCT_OPS", op_table(is_product)) ||
                    put(names, "KNOWN_GPUS", known_gpus()) || put(names, "DTYPES", dtype_table()) ||
                    put(names, "TIMERS", names_tuple(mb_timer_names, MB_TIMER_COUNT)) ||
                    put(names, "NOISY", PyFloat_FromDouble(MB_NOISY)) ||

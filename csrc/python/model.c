@@ -1,6 +1,8 @@
 #include "python/model.h"
 
+#include "core/base/integers.h"
 #include "core/model/model.h"
+#include "core/ops/pieces.h"
 #include "core/ops/plan.h"
 #include "core/ops/tiling.h"
 #include "core/ops/variants.h"
@@ -146,14 +148,17 @@ static PyObject *classic_stage_distance(PyObject *module, PyObject *tuple) {
                   : PyFloat_FromDouble(mb_classic_stage_distance(&blocking));
 }
 
-static mb_status read_tiling(PyObject *tuple, const mb_gpu *gpu, mb_tiling *tiling) {
-    int tile[2], cluster[2];
+static mb_status read_tiling(PyObject *tuple, const question *asked, mb_tiling *tiling) {
+    const mb_gpu *gpu = &asked->gpu;
+    int tile[2], cluster[2], parts;
     const field fields[] = {{"rows", 128, tile},
                             {"columns", 256, tile + 1},
                             {"a cluster's rows", 2, cluster},
-                            {"a cluster's columns", 2, cluster + 1}};
+                            {"a cluster's columns", 2, cluster + 1},
+                            {"the parts of K", INT_MAX, &parts}};
     MB_TRY(read_fields(tuple, fields, Py_ARRAY_LENGTH(fields)));
     *tiling = mb_tiling_of(gpu, tile, cluster);
+    tiling->parts = (int)smaller(parts, mb_most_parts(&asked->problem, tiling, 1));
     return gpu->like_hopper ? MB_OK : MB_FAIL(MB_BAD_VALUE, "these tilings need a Hopper GPU");
 }
 
@@ -163,7 +168,7 @@ static PyObject *predict_tiling(PyObject *module, PyObject *args) {
     (void)module;
     mb_status status = read_question(args, "OOO|O!", &asked);
     if (!status)
-        status = read_tiling(asked.subject, &asked.gpu, &tiling);
+        status = read_tiling(asked.subject, &asked, &tiling);
     return status ? mb_raise(status, NULL)
                   : prediction_to_python(
                         mb_predict_tiling(&asked.gpu, &asked.constants, &asked.problem, &tiling));
@@ -174,15 +179,13 @@ static mb_status plan_problem(const question *asked, mb_plan *plan) {
     const mb_problem *p = &asked->problem;
     if (p->m > MB_MAX_LENGTH || p->n > MB_MAX_LENGTH || p->k > MB_MAX_LENGTH)
         return MB_FAIL(MB_BAD_VALUE, "membench.matmul takes lengths up to %d", MB_MAX_LENGTH);
+    const bool aligned = (int64_t)p->k * p->element_bytes % MB_PACK_BYTES == 0;
+    const mb_factor rows = {p->k, .along_k = true, .in_packs = aligned, .aligned = aligned};
     const mb_work work = {
         .op = MB_MATMUL,
         .dtype = p->element_bytes == 2 ? MB_BFLOAT16 : MB_FLOAT32,
         .numel = (int64_t)p->m * p->n,
-        .product = {.m = p->m,
-                    .n = p->n,
-                    .k = p->k,
-                    .b_transposed = true,
-                    .aligned = (int64_t)p->k * p->element_bytes % MB_PACK_BYTES == 0},
+        .product = {p->m, p->n, p->k, .batches = {1, 1}, .a = rows, .b = rows},
     };
     return mb_make_plan(asked->facts, &work, MB_FASTEST, plan);
 }
@@ -197,7 +200,7 @@ static PyObject *predict_plan(PyObject *module, PyObject *args) {
         status = plan_problem(&asked, &plan);
     if (status)
         return mb_raise(status, NULL);
-    if (plan.variant != MB_PERSISTENT && plan.variant != MB_MULTICAST)
+    if ((plan.variant != MB_PERSISTENT && plan.variant != MB_MULTICAST) || mb_has_copies(&plan))
         return Py_BuildValue("(sO)", mb_describe_plan(&plan).text, Py_None);
     return Py_BuildValue("(sN)", mb_describe_plan(&plan).text,
                          prediction_to_python(mb_predict_tiling(&asked.gpu, &asked.constants,

@@ -28,12 +28,15 @@ static mb_status run_one(mb_request *request, const mb_signature *signature,
     return status;
 }
 
-static PyObject *gather(const entry *self, PyObject *const *results) {
+static PyObject *gather(const entry *self, const mb_request *request) {
+    PyObject *const *results = request->results;
+    const mb_settings *settings = &request->call.settings;
     const mb_op *op = &mb_ops[self->signature.op];
     if (op->output_count == 0)
         Py_RETURN_NONE;
     if (op->returns_slices && !self->is_kernel)
-        return mb_call_interop("slices", "(O)", results[0]);
+        return mb_call_interop("slices", "(OLL)", results[0], (long long)settings->heads,
+                               (long long)settings->key_heads);
     if (op->output_count == 1)
         return Py_NewRef(results[0]);
     PyObject *all = PyTuple_New(op->output_count);
@@ -61,7 +64,7 @@ static PyObject *call(PyObject *holder, PyObject *const *args, Py_ssize_t count,
     Py_XINCREF(diversion); /* it may be replaced while it runs */
     PyObject *result = diversion ? PyObject_Vectorcall(diversion, args, (size_t)count, keywords)
                        : status  ? mb_raise(status, self->name)
-                                 : gather(self, request.results);
+                                 : gather(self, &request);
     Py_XDECREF(diversion);
     mb_end_request(&request);
     return result;
@@ -82,7 +85,8 @@ static PyObject *new_function(PyObject *module, mb_op_id op, mb_variant variant,
         (PyMethodDef){self->name, MB_METHOD(call), METH_FASTCALL | METH_KEYWORDS, self->doc};
     snprintf(self->name, sizeof self->name, "%s%s", variant == MB_CUB ? "cub_" : "",
              mb_ops[op].name);
-    const bool named = mb_make_signature(op, false, &self->signature) == MB_OK;
+    const mb_purpose purpose = is_kernel ? MB_OPERATOR_KERNEL : MB_FUNCTION;
+    const bool named = mb_make_signature(op, purpose, &self->signature) == MB_OK;
     if (named)
         mb_write_doc(&self->signature, self->name, self->doc, sizeof self->doc);
     PyObject *home = named ? PyModule_GetNameObject(module) : NULL;

@@ -34,20 +34,31 @@ static mb_status parse_approximate(PyObject *given, mb_settings *settings) {
 }
 
 static mb_status parse_activation(PyObject *given, mb_settings *settings) {
+    static const char *const names[] = {
+        [MB_GELU] = "gelu", [MB_RELU] = "relu", [MB_SILU] = "silu", [MB_GELU_TANH] = "gelu_tanh"};
     const char *name;
     MB_TRY(mb_parse_text(given, "activation", &name));
-    settings->activation = strcmp(name, "gelu") == 0 ? MB_GELU : MB_RELU;
-    if (settings->activation == MB_RELU && strcmp(name, "relu") != 0)
-        return MB_FAIL(MB_BAD_VALUE, "activation must be None, 'gelu' or 'relu', not '%.40s'",
-                       name);
+    for (mb_activation *found = &settings->activation; ++*found <= MB_GELU_TANH;)
+        if (strcmp(name, names[*found]) == 0)
+            return MB_OK;
+    return MB_FAIL(MB_BAD_VALUE,
+                   "activation must be None, 'relu', 'gelu', 'gelu_tanh' or 'silu', not '%.40s'",
+                   name);
+}
+
+static mb_status parse_count(PyObject *given, const char *name, int64_t *count) {
+    MB_TRY(mb_parse_length(given, name, count));
+    if (*count < 1 || *count > MB_MAX_LENGTH)
+        return MB_FAIL(MB_BAD_VALUE, "%s must be from 1 to 2**30", name);
     return MB_OK;
 }
 
 static mb_status parse_heads(PyObject *given, mb_settings *settings) {
-    MB_TRY(mb_parse_length(given, "heads", &settings->heads));
-    if (settings->heads < 1 || settings->heads > MB_MAX_LENGTH)
-        return MB_FAIL(MB_BAD_VALUE, "heads must be from 1 to 2**30");
-    return MB_OK;
+    return parse_count(given, "heads", &settings->heads);
+}
+
+static mb_status parse_key_heads(PyObject *given, mb_settings *settings) {
+    return parse_count(given, "key_heads", &settings->key_heads);
 }
 
 static mb_status parse_truth(PyObject *given, bool *flag) {
@@ -56,12 +67,43 @@ static mb_status parse_truth(PyObject *given, bool *flag) {
     return truth < 0 ? MB_CALLBACK_FAILED : MB_OK;
 }
 
-/* Not by truth: a mask passed in this place, as torch takes it, must not pass for True. */
-static mb_status parse_causal(PyObject *given, mb_settings *settings) {
+/* Not by truth: an array passed as a flag, such as torch's mask, must not pass for True. */
+static mb_status parse_flag(PyObject *given, const char *name, const char *choices, bool *flag) {
     const char *type = Py_TYPE(given)->tp_name;
     if (!PyLong_Check(given) && strncmp(type, "numpy.bool", strlen("numpy.bool")) != 0)
-        return MB_FAIL(MB_BAD_TYPE, "causal must be True or False, not %.80s", type);
-    return parse_truth(given, &settings->causal);
+        return MB_FAIL(MB_BAD_TYPE, "%s must be %s, not %.80s", name, choices, type);
+    return parse_truth(given, flag);
+}
+
+static mb_status parse_causal(PyObject *given, mb_settings *settings) {
+    if (PyUnicode_Check(given) && PyUnicode_CompareWithASCIIString(given, "last") == 0) {
+        settings->causal = settings->aligns_last = true;
+        return MB_OK;
+    }
+    return parse_flag(given, "causal", "True or False, or 'last'", &settings->causal);
+}
+
+static mb_status parse_aligns_last(PyObject *given, mb_settings *settings) {
+    bool flag;
+    MB_TRY(parse_truth(given, &flag));
+    settings->aligns_last |= flag;
+    return MB_OK;
+}
+
+static mb_status parse_accumulate(PyObject *given, mb_settings *settings) {
+    return parse_flag(given, "accumulate", "True or False", &settings->accumulates);
+}
+
+static mb_status parse_tf32(PyObject *given, mb_settings *settings) {
+    return parse_flag(given, "tf32", "True or False", &settings->tf32);
+}
+
+static mb_status parse_constant_b(PyObject *given, mb_settings *settings) {
+    return parse_flag(given, "constant_b", "True or False", &settings->constant_b);
+}
+
+static mb_status parse_gated(PyObject *given, mb_settings *settings) {
+    return parse_truth(given, &settings->gated);
 }
 
 static mb_status parse_scale(PyObject *given, mb_settings *settings) {
@@ -94,6 +136,11 @@ static mb_status parse_seed(PyObject *given, mb_settings *settings) {
         return MB_OK;
     PyErr_Clear();
     return MB_FAIL(MB_BAD_VALUE, "seed must be in [0, 2**64)");
+}
+
+static mb_status parse_drawn_seed(PyObject *given, mb_settings *settings) {
+    settings->seed_drawn = true;
+    return parse_seed(given, settings);
 }
 
 static mb_status parse_below(PyObject *given, const char *name, double limit, double *value) {
@@ -165,7 +212,7 @@ mb_status mb_draw_seed(mb_settings *settings) {
     if (settings->seed_given || settings->dropout == 0)
         return MB_OK;
     PyObject *seed = mb_call_interop("fresh_seed", "()");
-    const mb_status status = seed ? parse_seed(seed, settings) : MB_CALLBACK_FAILED;
+    const mb_status status = seed ? parse_drawn_seed(seed, settings) : MB_CALLBACK_FAILED;
     Py_XDECREF(seed);
     return status;
 }
@@ -176,26 +223,36 @@ static const struct {
     const char *name, *type;
     const char *fallback; /* NULL for one that must be given */
     mb_status (*parse)(PyObject *given, mb_settings *settings);
+    mb_passing passing;
 } table[] = {
-    [MB_ALPHA] = {"alpha", "float", NULL, parse_alpha},
-    [MB_EPS] = {"eps", "float", "", parse_eps},
-    [MB_APPROXIMATE] = {"approximate", "str", "'none'", parse_approximate},
-    [MB_ACTIVATION] = {"activation", "str", none, parse_activation},
-    [MB_HEADS] = {"heads", "int", NULL, parse_heads},
-    [MB_CAUSAL] = {"causal", "bool", "False", parse_causal},
-    [MB_SCORE_SCALE] = {"scale", "float", none, parse_scale},
-    [MB_DROPOUT] = {"dropout", "float", "0.0", parse_dropout},
-    [MB_SEED] = {"seed", "int", none, parse_seed},
-    [MB_LR] = {"lr", "float", "0.001", parse_lr},
-    [MB_BETA1] = {"beta1", "float", "0.9", parse_beta1},
-    [MB_BETA2] = {"beta2", "float", "0.999", parse_beta2},
-    [MB_WEIGHT_DECAY] = {"weight_decay", "float", "0.0", parse_weight_decay},
-    [MB_DECOUPLED] = {"decoupled", "bool", "False", parse_decoupled},
-    [MB_MAXIMIZE] = {"maximize", "bool", "False", parse_maximize},
-    [MB_IGNORE_INDEX] = {"ignore_index", "int", "-100", parse_ignore_index},
-    [MB_LOSS_REDUCTION] = {"reduction", "str", "'mean'", parse_reduction},
-    [MB_LABEL_SMOOTHING] = {"label_smoothing", "float", "0.0", parse_label_smoothing},
-    [MB_COLUMN_SUMS] = {"column_sums", "bool", "True", parse_column_sums},
+    [MB_ALPHA] = {"alpha", "float", NULL, parse_alpha, MB_BY_POSITION},
+    [MB_EPS] = {"eps", "float", "", parse_eps, MB_BY_POSITION},
+    [MB_APPROXIMATE] = {"approximate", "str", "'none'", parse_approximate, MB_BY_POSITION},
+    [MB_ACTIVATION] = {"activation", "str", none, parse_activation, MB_BY_POSITION},
+    [MB_HEADS] = {"heads", "int", NULL, parse_heads, MB_BY_POSITION},
+    [MB_CAUSAL] = {"causal", "bool", "False", parse_causal, MB_BY_POSITION},
+    [MB_SCORE_SCALE] = {"scale", "float", none, parse_scale, MB_BY_POSITION},
+    [MB_DROPOUT] = {"dropout", "float", "0.0", parse_dropout, MB_BY_POSITION},
+    [MB_SEED] = {"seed", "int", none, parse_seed, MB_BY_POSITION},
+    [MB_LR] = {"lr", "float", "0.001", parse_lr, MB_BY_POSITION},
+    [MB_BETA1] = {"beta1", "float", "0.9", parse_beta1, MB_BY_POSITION},
+    [MB_BETA2] = {"beta2", "float", "0.999", parse_beta2, MB_BY_POSITION},
+    [MB_WEIGHT_DECAY] = {"weight_decay", "float", "0.0", parse_weight_decay, MB_BY_POSITION},
+    [MB_DECOUPLED] = {"decoupled", "bool", "False", parse_decoupled, MB_BY_POSITION},
+    [MB_MAXIMIZE] = {"maximize", "bool", "False", parse_maximize, MB_BY_POSITION},
+    [MB_IGNORE_INDEX] = {"ignore_index", "int", "-100", parse_ignore_index, MB_BY_POSITION},
+    [MB_LOSS_REDUCTION] = {"reduction", "str", "'mean'", parse_reduction, MB_BY_POSITION},
+    [MB_LABEL_SMOOTHING] = {"label_smoothing", "float", "0.0", parse_label_smoothing,
+                            MB_BY_POSITION},
+    [MB_COLUMN_SUMS] = {"column_sums", "bool", "True", parse_column_sums, MB_BY_POSITION},
+    [MB_ACCUMULATE] = {"accumulate", "bool", "False", parse_accumulate, MB_BY_KEYWORD},
+    [MB_TF32] = {"tf32", "bool", "False", parse_tf32, MB_BY_KEYWORD},
+    [MB_CONSTANT_B] = {"constant_b", "bool", "False", parse_constant_b, MB_BY_KEYWORD},
+    [MB_GATED] = {"gated", "bool", "False", parse_gated, MB_BY_POSITION},
+    [MB_KEY_HEADS] = {"key_heads", "int", none, parse_key_heads, MB_BY_KEYWORD},
+    /* A schema has no type for both True and "last"; and a traced seed is a tensor on the host. */
+    [MB_ALIGNS_LAST] = {"aligns_last", "bool", "False", parse_aligns_last, MB_OPERATOR_ONLY},
+    [MB_DRAWN_SEED] = {"drawn_seed", "Tensor", none, parse_drawn_seed, MB_OPERATOR_ONLY},
 };
 
 const char *mb_setting_name(mb_setting setting) {
@@ -204,6 +261,10 @@ const char *mb_setting_name(mb_setting setting) {
 
 const char *mb_setting_type(mb_setting setting) {
     return table[setting].type;
+}
+
+mb_passing mb_setting_passing(mb_setting setting) {
+    return table[setting].passing;
 }
 
 bool mb_setting_is_required(mb_setting setting) {

@@ -7,6 +7,11 @@
 #include "core/ops/table.h"
 
 /* NULL for MB_NO_SETTING. */
+/* How a public op takes an argument. One that came after a release goes by keyword, so that
+ * `out` keeps its place. */
+typedef enum { MB_BY_POSITION, MB_BY_KEYWORD, MB_OPERATOR_ONLY } mb_passing;
+
+mb_passing mb_setting_passing(mb_setting setting);
 const char *mb_setting_name(mb_setting setting);
 /* As Python and torch's schemas name it. */
 const char *mb_setting_type(mb_setting setting);

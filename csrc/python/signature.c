@@ -7,7 +7,29 @@ static bool has(uint32_t slots, int slot) {
     return slots >> slot & 1;
 }
 
-mb_status mb_make_signature(mb_op_id op, bool describes, mb_signature *signature) {
+static mb_passing passing_of(const mb_signature *signature, mb_purpose purpose, int slot) {
+    const mb_op *op = &mb_ops[signature->op];
+    if (slot > signature->first_option + MB_OUT)
+        return MB_BY_KEYWORD;
+    if (slot == signature->first_option + MB_OUT || mb_is_private(signature->op))
+        return MB_BY_POSITION;
+    if (slot < op->input_count)
+        return op->inputs[slot].by_keyword ? MB_BY_KEYWORD : MB_BY_POSITION;
+    const mb_passing passing = mb_setting_passing(op->settings[slot - op->input_count]);
+    return passing == MB_OPERATOR_ONLY && purpose != MB_FUNCTION ? MB_BY_KEYWORD : passing;
+}
+
+static void put_in_order(mb_signature *signature, mb_purpose purpose, const char *const *names) {
+    for (mb_passing passing = MB_BY_POSITION; passing <= MB_BY_KEYWORD; passing++) {
+        signature->positional_count = signature->count;
+        for (int slot = 0; slot < MB_MAX_SLOTS; slot++)
+            if (names[slot] && passing_of(signature, purpose, slot) == passing)
+                signature->order[signature->count++] = slot;
+    }
+}
+
+mb_status mb_make_signature(mb_op_id op, mb_purpose purpose, mb_signature *signature) {
+    const bool describes = purpose == MB_DESCRIPTION;
     const mb_op *row = &mb_ops[op];
     const char *names[MB_MAX_SLOTS] = {0};
     int slot = 0;
@@ -31,9 +53,11 @@ mb_status mb_make_signature(mb_op_id op, bool describes, mb_signature *signature
     names[slot + MB_NUMEL] = mb_is_primitive(op) ? "numel" : NULL;
     names[slot + MB_DTYPE] = mb_is_primitive(op) ? "dtype" : NULL;
     names[slot + MB_DEVICE] = describes ? "device" : NULL;
-    for (slot = 0; slot < MB_MAX_SLOTS; slot++) {
-        signature->names[slot] = names[slot] ? PyUnicode_InternFromString(names[slot]) : NULL;
-        if (names[slot] && !signature->names[slot])
+    put_in_order(signature, purpose, names);
+    for (int place = 0; place < signature->count; place++) {
+        slot = signature->order[place];
+        signature->names[slot] = PyUnicode_InternFromString(names[slot]);
+        if (!signature->names[slot])
             return MB_CALLBACK_FAILED;
     }
     return MB_OK;
@@ -49,8 +73,10 @@ static const char *operands_of(mb_op_id op) {
 }
 
 static const char *results_of(const mb_op *op) {
-    if (op->output_count == 0)
+    if (op->takes_lists)
         return "Any argument may be a list, with an item for each call";
+    if (op->output_count == 0)
+        return "It works in place";
     if (op->output_count == 1)
         return "The result is written to out, or to a new array of the inputs' kind";
     return "The results are written to out, a tuple, or to new arrays of the inputs' kind";
@@ -59,17 +85,14 @@ static const char *results_of(const mb_op *op) {
 void mb_write_doc(const mb_signature *signature, const char *name, char *doc, size_t size) {
     const mb_op *op = &mb_ops[signature->op];
     size_t used = (size_t)snprintf(doc, size, "%s(", name);
-    for (int slot = 0; slot < MB_MAX_SLOTS; slot++) {
+    for (int place = 0; place < signature->count; place++) {
+        const int slot = signature->order[place];
         mb_phrase fallback = {""};
-        if (!signature->names[slot])
-            continue;
         if (slot >= op->input_count && slot < signature->first_option)
             mb_append_default(&fallback, op, op->settings[slot - op->input_count]);
         else if (!has(signature->required, slot))
             mb_append(&fallback, "=None");
-        const char *before = slot == signature->first_option + MB_STREAM ? ", *, "
-                             : slot                                      ? ", "
-                                                                         : "";
+        const char *before = place == signature->positional_count ? ", *, " : place ? ", " : "";
         used += (size_t)snprintf(doc + used, size - used, "%s%s%s", before,
                                  PyUnicode_AsUTF8(signature->names[slot]), fallback.text);
     }
@@ -95,11 +118,11 @@ static int slot_of(const mb_signature *signature, PyObject *keyword) {
 
 mb_status mb_bind(const mb_signature *signature, PyObject *const *args, Py_ssize_t count,
                   PyObject *keywords, PyObject **slots) {
-    const int most = signature->first_option + (mb_ops[signature->op].output_count > 0);
+    const int most = signature->positional_count;
     if (count > most)
         return MB_FAIL(MB_BAD_TYPE, "takes at most %d positional arguments, not %zd", most, count);
-    for (Py_ssize_t slot = 0; slot < count; slot++)
-        slots[slot] = args[slot];
+    for (Py_ssize_t place = 0; place < count; place++)
+        slots[signature->order[place]] = args[place];
     for (Py_ssize_t k = 0; keywords && k < PyTuple_GET_SIZE(keywords); k++) {
         PyObject *keyword = PyTuple_GET_ITEM(keywords, k);
         const int slot = slot_of(signature, keyword);

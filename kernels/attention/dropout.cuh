@@ -19,22 +19,36 @@ __device__ inline uint4 philox(uint4 counter, uint64_t seed) {
     return counter;
 }
 
+__device__ inline uint32_t kept_of(uint32_t draws, const Attention &p) {
+    return __vcmpgeu2(draws, p.threshold * 0x10001);
+}
+
 // For each rounded pair of a warp's weights, ones over those that are kept. One call of the
 // generator serves the eight that a lane has among 32 keys of a row.
 template <int Words>
 __device__ inline void draw_masks(uint32_t (&masks)[Words], const Attention &p,
-                                  const QueryTile &tile, int top, int first_key) {
+                                  const QueryTile &tile, int top, int first_key, uint32_t replay) {
     const unsigned head = tile.batch * p.heads + tile.head, lane = lane_index();
 #pragma unroll
     for (int call = 0; call < Words / 4; call++) {
         const unsigned half = call % 2, run = call / 2;
         const uint4 drawn = philox(
-            {first_key / 8U + 4 * run + lane % 4, top + lane / 4 + 8 * half, head, 0}, p.seed);
+            {first_key / 8U + 4 * run + lane % 4, top + lane / 4 + 8 * half, head, replay}, p.seed);
         const uint32_t draws[] = {drawn.x, drawn.y, drawn.z, drawn.w};
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            masks[8 * run + 2 * i + half] = __vcmpgeu2(draws[i], p.threshold * 0x10001);
+            masks[8 * run + 2 * i + half] = kept_of(draws[i], p);
     }
+}
+
+// The same where a warp's rows are 16 keys, for eight queries of head number `head`.
+__device__ inline void draw_turned_masks(uint32_t *masks, const Attention &p, unsigned head,
+                                         unsigned top_key, unsigned first_query, uint32_t replay) {
+    const unsigned lane = lane_index();
+    const uint4 drawn =
+        philox({top_key / 32 * 4 + lane % 4, first_query + lane / 4, head, replay}, p.seed);
+    masks[0] = transposed(kept_of(top_key % 32 ? drawn.z : drawn.x, p));
+    masks[1] = transposed(kept_of(top_key % 32 ? drawn.w : drawn.y, p));
 }
 
 template <int Words>

@@ -1,10 +1,10 @@
-// What both variants of attention share: the problem, and the tiles of 128 queries that it is cut
-// in.
+// What the variants of attention share: the problem, and the tiles of queries that it is cut in.
 //
 // softmax(scale q k') v must move only q, k, v and the output. A tile of queries meets the keys a
 // block at a time, and its scores never leave the registers.
 #pragma once
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -16,51 +16,75 @@ namespace mb {
 struct QueryTile {
     int batch, head, key_head;
     int first_query;
-    int keys; // that any of its queries may see
+    mb_keys range;
+    int end; // of the keys that any of its queries may see
 };
 
 struct Attention : mb_attention {
     // A score's weight is exp2(rate sign score). The rate is positive, so that the largest of
     // `sign score` has the largest weight; the sign is 1, -1 or 0.
     float rate, sign;
-    float boost;        // of the weights that dropout keeps
-    uint32_t threshold; // below which a 16-bit draw drops its weight
+    float boost;             // of the weights that dropout keeps
+    uint32_t threshold;      // below which a 16-bit draw drops its weight
+    const uint32_t *replays; // so far, of the graph that this is in; or null
     int tiles_per_head, tiles_per_turn;
     unsigned tiles;
 
-    explicit Attention(const mb_plan &plan)
+    Attention(const mb_plan &plan, const void *replays)
         : mb_attention(plan.work.attention), rate(std::abs(scale) * M_LOG2E),
           sign(rate < FLT_MIN ? 0
                : scale < 0    ? -1
                               : 1),
           boost(1 / (1 - dropout)), threshold(std::fmin(std::nearbyint(dropout * 65536), 65535)),
-          tiles_per_head(tiles_in(queries, MB_BLOCK_SIDE)),
-          tiles_per_turn(plan.tiling.tiles_per_turn), tiles(tiles_per_head * batch * heads) {
+          replays(static_cast<const uint32_t *>(replays)),
+          tiles_per_head(tiles_in(queries, std::max(plan.tiling.rows, 1))),
+          tiles_per_turn(plan.tiling.tiles_per_turn),
+          tiles(unsigned(tiles_per_head) * batch * heads) {
         rate = sign ? rate : 1;
     }
 
-    // `position` counts a head's tiles from its first query.
-    __device__ QueryTile tile(unsigned head_number, int position) const {
-        const unsigned head = head_number % heads;
-        const int first = position * MB_BLOCK_SIDE;
-        return {int(head_number / heads), int(head), int(head / unsigned(heads / key_heads)), first,
-                causal ? min(keys, first + MB_BLOCK_SIDE) : keys};
+    bool is_ranged() const { return key_range || aligns_last; }
+
+    template <bool Ranged = true>
+    __device__ mb_keys range_of(int batch) const {
+        if (!Ranged)
+            return {0, keys, causal ? 1 : keys};
+        return mb_keys_within(this, key_range ? key_range[2 * batch] : 0,
+                              key_range ? key_range[2 * batch + 1] : keys);
     }
 
-    // One past the last key that a query sees.
-    __device__ int keys_seen_by(int query) const { return causal ? min(keys, query + 1) : keys; }
+    // `position` counts a head's tiles from its first query.
+    template <int Side, bool Ranged = true>
+    __device__ QueryTile tile(unsigned head_number, int position) const {
+        const int head = head_number % heads, batch = head_number / heads, first = position * Side;
+        const mb_keys range = range_of<Ranged>(batch);
+        return {batch, head,  int(head / unsigned(heads / key_heads)),
+                first, range, mb_keys_end(range, first + Side - 1)};
+    }
+
+    __device__ uint32_t replay_number() const { return replays ? *replays : 0; }
+
+    // For the backward pass.
+    __device__ void note_replay() const {
+        if (replay && blockIdx.x == 0 && threadIdx.x == 0)
+            *replay = replay_number();
+    }
 };
 
-// Calls `visit` with a value of the element type, and the head size and whether any weight is
-// dropped, as constants.
-template <typename Visit>
-cudaError_t with_attention(const mb_plan &plan, Visit visit) {
-    const Attention problem(plan);
-    return with_16_bit_dtype(plan.work.dtype, [&](auto element) {
+inline uint32_t *replay_counter(const mb_plan &plan, void *workspace) {
+    return plan.counts_replays && plan.in_graph ? static_cast<uint32_t *>(workspace) : nullptr;
+}
+
+// Calls `visit` with a value of the element type, and the padded head size and whether any weight
+// is dropped, as constants.
+template <int Widest, typename Visit>
+cudaError_t with_attention(mb_dtype dtype, const Attention &problem, Visit visit) {
+    return with_16_bit_dtype(dtype, [&](auto element) {
         return with_flag(problem.threshold > 0, [&](auto drops) {
-            return problem.dim == 64
-                       ? visit(element, std::integral_constant<int, 64>{}, drops, problem)
-                       : visit(element, std::integral_constant<int, 128>{}, drops, problem);
+            return problem.dim <= 64 ? visit(element, std::integral_constant<int, 64>{}, drops)
+                   : problem.dim <= 128
+                       ? visit(element, std::integral_constant<int, 128>{}, drops)
+                       : visit(element, std::integral_constant<int, Widest>{}, drops);
         });
     });
 }

@@ -6,19 +6,26 @@
 
 namespace mb {
 
-// Hides the keys that are past the end, or later than the query.
+// Hides the keys before `first`, and from the end of each of the lane's two rows on.
 template <int Count>
-__device__ inline void hide_keys(float (&scores)[Count], const Attention &p, int top,
-                                 int first_key) {
+__device__ inline void hide_keys(float (&scores)[Count], int first_key, int first,
+                                 const int (&ends)[2]) {
+    const int own = first_key + lane_index() % 4 * 2;
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const int seen =
-            p.keys_seen_by(top + lane_index() / 4 + 8 * half) - first_key - lane_index() % 4 * 2;
-#pragma unroll
-        for (int i = 0; i < Count / 2; i++)
-            if (i / 2 * 8 + i % 2 >= seen)
-                scores[i / 2 * 4 + 2 * half + i % 2] = -INFINITY;
+    for (int i = 0; i < Count; i++) {
+        const int key = i / 4 * 8 + i % 2;
+        if (key >= ends[i / 2 % 2] - own || (first && key < first - own))
+            scores[i] = -INFINITY;
     }
+}
+
+// The same for a warp's 16 queries, if any of them needs it.
+template <int Count>
+__device__ inline void hide_keys(float (&scores)[Count], int first_key, mb_keys range, int top) {
+    const int query = top + lane_index() / 4;
+    if (first_key < range.first || first_key + 2 * Count > mb_keys_end(range, top))
+        hide_keys(scores, first_key, range.first,
+                  {mb_keys_end(range, query), mb_keys_end(range, query + 8)});
 }
 
 template <int Count>
@@ -74,14 +81,23 @@ struct Softmax {
         }
     }
 
-    // What turns a row's weighted sum into its output. A row with no weight gives zeros.
-    __device__ void find_factors(float (&factors)[2], float boost) const {
+    __device__ float total_of(int half) const {
+        const float pair = total[half] + __shfl_xor_sync(~0U, total[half], 1);
+        return pair + __shfl_xor_sync(~0U, pair, 2);
+    }
+
+    // Finds what turns a row's weighted sum into its output, and keeps the statistics if they are
+    // wanted. A row with no weight gives zeros, and gets no gradient.
+    __device__ void finish(float (&factors)[2], const Attention &p, const QueryTile &tile,
+                           int top) const {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            float all = total[half];
-            all += __shfl_xor_sync(~0U, all, 1);
-            all += __shfl_xor_sync(~0U, all, 2);
-            factors[half] = all == 0 ? 0 : boost * quick_reciprocal(all);
+            const float all = total_of(half);
+            const int query = top + lane_index() / 4 + 8 * half;
+            factors[half] = all == 0 ? 0 : p.boost * quick_reciprocal(all);
+            if (p.statistics && lane_index() % 4 == 0 && query < p.queries)
+                p.statistics[(int64_t{tile.batch} * p.heads + tile.head) * p.queries + query] =
+                    all == 0 ? INFINITY : fmaf(largest[half], p.rate, __log2f(all));
         }
     }
 };

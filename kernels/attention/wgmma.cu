@@ -6,11 +6,13 @@
 // V, and so the softmax also overlaps the second. The pairing carries on from one tile into the
 // next, so the tensor cores do not drain between tiles.
 //
-// A tile's keys go last block first, since only that one can need a mask.
+// A tile's keys go last block first, since only that one can need a mask, unless the kernel is
+// `Ranged`: then the keys have a range of their own, or the causal edge is anywhere.
 #include "attention/dropout.cuh"
+#include "attention/head_map.cuh"
+#include "attention/head_tile.cuh"
 #include "attention/softmax.cuh"
 #include "common/ptx_wgmma.cuh"
-#include "common/tensor_map.cuh"
 
 namespace mb {
 
@@ -39,12 +41,13 @@ struct Buffers {
     __device__ static Panel out() { return at(3 * stages); }
 };
 
+template <bool Ranged>
 struct Walk {
     const Attention &p;
     unsigned index = blockIdx.x * p.tiles_per_turn;
 
     __device__ QueryTile tile() const {
-        return p.tile(index / p.tiles_per_head, mb_zigzag(index, p.tiles_per_head));
+        return p.tile<side, Ranged>(index / p.tiles_per_head, mb_zigzag(index, p.tiles_per_head));
     }
 
     __device__ bool advance() {
@@ -53,44 +56,69 @@ struct Walk {
     }
 };
 
-__device__ inline int last_block(const QueryTile &tile) {
-    return (tile.keys - 1) & -side;
+__device__ inline int first_block(const QueryTile &tile) {
+    return tile.range.first & -side;
 }
 
-// One thread fetches Q and K, and another V, so that neither waits for the other's ring.
-template <int Dim, bool Values>
+// A tile with no keys still has a block, all hidden.
+template <bool Ranged>
+__device__ inline int last_block(const QueryTile &tile) {
+    return Ranged ? max((tile.end - 1) & -side, first_block(tile)) : (tile.end - 1) & -side;
+}
+
+// One warp fetches Q and K, and another V, so that neither waits for the other's ring. Its first
+// thread does it alone, except for a block that TMA would fill from outside the range.
+template <typename T, int Dim, bool Ranged, bool Values>
 __device__ void produce(const HeadMaps &maps, const Attention &p, Rings &rings) {
     using Memory = Buffers<Dim>;
-    const auto fetch = [](Panel buffer, const CUtensorMap &map, const mb_heads &array,
-                          uint64_t *barrier, int row, int head, int batch) {
-#pragma unroll
-        for (int i = 0; i < Memory::panels; i++)
-            load_box(buffer.down(side * i).start, map, barrier, 64 * i, row,
-                     array.head_stride ? head : 0, array.batch_stride ? batch : 0);
-    };
-    Walk walk{p};
+    const mb_heads &array = Values ? p.v : p.k;
+    Ring<stages> &ring = Values ? rings.v : rings.k;
+    const bool leads = is_elected();
+    if (!Ranged && !leads)
+        return;
+    Walk<Ranged> walk{p};
     Turn tile_turn, turn;
     do {
         const QueryTile tile = walk.tile();
-        if constexpr (!Values) {
-            fetch(Memory::q(tile_turn.stage), maps.q, p.q, rings.q.claim(tile_turn, Memory::bytes),
-                  tile.first_query, tile.head, tile.batch);
+        if (!Values && leads) {
+            fetch_rows<side, Dim>(Memory::q(tile_turn.stage), maps.q, p.q,
+                                  rings.q.claim(tile_turn, Memory::bytes), tile.first_query,
+                                  tile.head, tile.batch);
             tile_turn.advance(stages);
         }
-        for (int key = last_block(tile); key >= 0; key -= side, turn.advance(stages))
-            fetch(Values ? Memory::v(turn.stage) : Memory::k(turn.stage), Values ? maps.v : maps.k,
-                  Values ? p.v : p.k, (Values ? rings.v : rings.k).claim(turn, Memory::bytes), key,
-                  tile.key_head, tile.batch);
+        for (int key = last_block<Ranged>(tile); key >= first_block(tile); key -= side) {
+            const Panel buffer = Values ? Memory::v(turn.stage) : Memory::k(turn.stage);
+            const mb_keys range = tile.range;
+            if (Ranged && (key < range.first || min(key + side, p.keys) > range.end)) {
+                __syncwarp();
+                ring.wait_until_free(turn);
+                HeadTile<T, side, Dim>{buffer}.template request_packs<32, 1>(
+                    {array, tile.batch, tile.key_head, range.first, range.end, p.dim}, key,
+                    lane_index());
+                commit_copies();
+                wait_for_copies<0>();
+                fence_for_tma();
+                __syncwarp();
+                if (leads)
+                    barrier_arrive(ring.filled + turn.stage);
+            } else if (leads) {
+                fetch_rows<side, Dim>(buffer, Values ? maps.v : maps.k, array,
+                                      ring.claim(turn, Memory::bytes), key, tile.key_head,
+                                      tile.batch);
+            }
+            turn.advance(stages);
+        }
     } while (walk.advance());
 }
 
-template <typename T, int Dim, bool Drops>
+template <typename T, int Dim, bool Drops, bool Ranged>
 struct Consumer {
     using Memory = Buffers<Dim>;
     const HeadMaps &maps;
     const Attention &p;
     Rings &rings;
     const int warp, warpgroup = warp / 4;
+    const uint32_t replay = Drops ? p.replay_number() : 0;
     Turn q_turn, k_turn, v_turn;
     Softmax softmax;
     float scores[side / 2], sums[Dim / 2];
@@ -162,7 +190,7 @@ struct Consumer {
             start_sums(add);
         end_turn();
         if constexpr (Drops) { // while the warp has nothing else to do
-            draw_masks(masks, p, tile, top, first_key);
+            draw_masks(masks, p, tile, top, first_key, replay);
             pin(masks);
         }
         wgmma_wait<Paired>();
@@ -171,11 +199,10 @@ struct Consumer {
         k_turn.advance(stages);
 
         apply_sign(scores, p);
-        if constexpr (Opens) {
+        if constexpr (Opens)
             softmax = {};
-            if (first_key + side > p.keys_seen_by(top))
-                hide_keys(scores, p, top, first_key);
-        }
+        if constexpr (Opens || Ranged)
+            hide_keys(scores, first_key, tile.range, top);
         softmax.absorb(scores, p.rate);
         pin(scores);
         if constexpr (Paired)
@@ -188,7 +215,7 @@ struct Consumer {
     __device__ void store(const QueryTile &tile, const float (&factors)[2]) {
         const Panel slabs = Memory::out().down(slab_rows * Memory::panels * warp);
         const int top = tile.first_query + slab_rows * warp;
-        if (lane_index() == 0)
+        if (is_elected())
             wait_for_stores<0>();
         __syncwarp();
         scale_rows(sums, factors);
@@ -200,7 +227,7 @@ struct Consumer {
         }
         fence_for_tma();
         __syncwarp();
-        if (lane_index() == 0 && top < p.queries)
+        if (top < p.queries && is_elected())
             for (int i = 0; i < Memory::panels; i++)
                 store_box(maps.out, slabs.down(slab_rows * i).start, 64 * i, top, tile.head,
                           tile.batch);
@@ -208,32 +235,33 @@ struct Consumer {
     }
 
     __device__ void run() {
-        Walk walk{p};
+        Walk<Ranged> walk{p};
         QueryTile tile = walk.tile();
         float factors[2];
         if (warpgroup == 1)
             end_turn();
         open_tile();
-        step<true, false>(tile, last_block(tile), false);
+        step<true, false>(tile, last_block<Ranged>(tile), false);
         for (;;) {
             bool add = false;
 #pragma unroll 1
-            for (int key = last_block(tile) - side; key >= 0; key -= side, add = true) {
+            for (int key = last_block<Ranged>(tile) - side; key >= first_block(tile);
+                 key -= side, add = true) {
                 step<false, true>(tile, key, add);
                 scale_rows(sums, softmax.shrink);
             }
             rings.q.release(q_turn.stage);
             q_turn.advance(stages);
-            softmax.find_factors(factors, p.boost);
+            softmax.finish(factors, p, tile, tile.first_query + slab_rows * warp);
             if (!walk.advance())
                 break;
             const QueryTile next = walk.tile();
             open_tile();
-            step<true, true>(next, last_block(next), add);
+            step<true, true>(next, last_block<Ranged>(next), add);
             store(tile, factors);
             tile = next;
         }
-        start_sums(tile.keys > side);
+        start_sums(last_block<Ranged>(tile) > first_block(tile));
         if (warpgroup == 0)
             take_turn(); // the one that the other warpgroup's last step offered
         finish_sums();
@@ -242,7 +270,7 @@ struct Consumer {
     }
 };
 
-template <typename T, int Dim, bool Drops>
+template <typename T, int Dim, bool Drops, bool Ranged>
 __global__ void __launch_bounds__(consumer_threads + warpgroup_threads, 1)
     attend_by_wgmma(const __grid_constant__ HeadMaps maps, const __grid_constant__ Attention p) {
 #if MB_HAS_WGMMA
@@ -258,45 +286,39 @@ __global__ void __launch_bounds__(consumer_threads + warpgroup_threads, 1)
     __syncthreads();
     wait_for_previous_kernel();
     admit_next_kernel();
+    p.note_replay();
     if (warp >= consumer_warps) {
         shrink_registers<40>();
-        if (threadIdx.x == consumer_threads)
-            produce<Dim, false>(maps, p, rings);
-        else if (threadIdx.x == consumer_threads + 32)
-            produce<Dim, true>(maps, p, rings);
+        if (warp == consumer_warps)
+            produce<T, Dim, Ranged, false>(maps, p, rings);
+        else if (warp == consumer_warps + 1)
+            produce<T, Dim, Ranged, true>(maps, p, rings);
     } else {
         grow_registers<232>();
-        Consumer<T, Dim, Drops>{maps, p, rings, warp}.run();
+        Consumer<T, Dim, Drops, Ranged>{maps, p, rings, warp}.run();
     }
 #endif
 }
 
-inline cudaError_t describe_heads(HeadMaps &maps, const Attention &p) {
-    cudaError_t error = cudaSuccess;
-    const auto describe = [&](CUtensorMap &map, const mb_heads &array, int rows, int heads,
-                              int box_rows) {
-        const int64_t head = array.head_stride, batch = array.batch_stride; // 0 if broadcast
-        if (!error)
-            error = describe_array(
-                map, array.data, {p.dim, rows, head ? heads : 1, batch ? p.batch : 1},
-                {array.row_stride, head ? head : p.dim, batch ? batch : p.dim}, box_rows);
-    };
-    describe(maps.q, p.q, p.queries, p.heads, side);
-    describe(maps.k, p.k, p.keys, p.key_heads, side);
-    describe(maps.v, p.v, p.keys, p.key_heads, side);
-    describe(maps.out, p.out, p.queries, p.heads, slab_rows);
-    return error;
+inline cudaError_t describe_operands(HeadMaps &maps, const Attention &p) {
+    cudaError_t error = describe_heads(maps.q, p, p.q, p.queries, p.heads, side);
+    error = error ? error : describe_heads(maps.k, p, p.k, p.keys, p.key_heads, side);
+    error = error ? error : describe_heads(maps.v, p, p.v, p.keys, p.key_heads, side);
+    return error ? error : describe_heads(maps.out, p, p.out, p.queries, p.heads, slab_rows);
 }
 
 } // namespace mb
 
-int mb_launch_attention_wgmma(const mb_plan *plan, void *, void *stream) {
+int mb_launch_attention_wgmma(const mb_plan *plan, void *workspace, void *stream) {
     using namespace mb;
-    return with_attention(*plan, [&](auto element, auto dim, auto drops, const Attention &problem) {
-        HeadMaps maps;
-        const cudaError_t error = describe_heads(maps, problem);
-        return error ? error
-                     : launch(attend_by_wgmma<decltype(element), dim, drops>, shape_of(*plan),
-                              stream, maps, problem);
+    const Attention p(*plan, replay_counter(*plan, workspace));
+    HeadMaps maps;
+    if (const cudaError_t error = describe_operands(maps, p))
+        return error;
+    return with_attention<128>(plan->work.dtype, p, [&](auto element, auto dim, auto drops) {
+        using T = decltype(element);
+        return launch(p.is_ranged() ? attend_by_wgmma<T, dim, drops, true>
+                                    : attend_by_wgmma<T, dim, drops, false>,
+                      shape_of(*plan), stream, maps, p);
     });
 }

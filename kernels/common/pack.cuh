@@ -74,6 +74,14 @@ __device__ inline uint32_t round_pair(float low, float high) {
         return bit_cast<uint32_t>(__floats2bfloat162_rn(low, high));
 }
 
+template <typename T>
+__device__ inline float2 unpack_pair(uint32_t word) {
+    if constexpr (std::is_same_v<T, __half>)
+        return __half22float2(bit_cast<__half2>(word));
+    else
+        return {__uint_as_float(word << 16), __uint_as_float(word & 0xFFFF0000)};
+}
+
 // The float32 weights that go with a pack of 16-bit elements.
 struct WidePack {
     float4 low, high;

@@ -55,6 +55,23 @@ struct Panel {
     }
 };
 
+// A warp's 16 rows of sums += a b, for one step of 16 along K. b lies in panels of `rows` rows,
+// which run along N or along K.
+template <typename T, bool BAlongN, int Count>
+__device__ inline void add_product(float (&sums)[Count], const uint32_t *a, Panel b, int rows,
+                                   int step) {
+#pragma unroll
+    for (int group = 0; group < Count / 8; group++) {
+        uint32_t words[4];
+        if constexpr (BAlongN)
+            b.down(group / 4 * rows).load_b<true>(words, group % 4, step);
+        else
+            b.down(step / 4 * rows).load_b<false>(words, group, step % 4);
+        mma<T>(sums + 8 * group, a, words);
+        mma<T>(sums + 8 * group + 4, a, words + 2);
+    }
+}
+
 template <typename T>
 struct Matrix {
     const T *data;

@@ -40,6 +40,11 @@ __device__ inline void admit_next_kernel() {
     MB_HOPPER_ASM("griddepcontrol.launch_dependents;" ::: "memory");
 }
 
+// The same before the wait, for a kernel whose predecessor is ours and writes only the workspace.
+__device__ inline void admit_next_kernel_at_once() {
+    MB_HOPPER_ASM("griddepcontrol.launch_dependents;" ::: "memory");
+}
+
 __device__ inline uint64_t nanoseconds() {
     uint64_t now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
@@ -55,6 +60,15 @@ __device__ inline void store_128_bits(uint4 *global, uint4 value) {
 
 __device__ inline uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// True in one lane of a whole warp, and always the same. The compiler knows that it is alone, and
+// so starts a TMA copy several times as quickly as under a test of the lane's number.
+__device__ inline bool is_elected() {
+    uint32_t elected = threadIdx.x % 32 == 0;
+    MB_HOPPER_ASM("{\n.reg .pred one;\nelect.sync _|one, 0xFFFFFFFF;\nselp.u32 %0, 1, 0, one;\n}"
+                  : "=r"(elected));
+    return elected;
 }
 
 // Waits for `threads` of this block that name the same barrier, from 1 to 15.

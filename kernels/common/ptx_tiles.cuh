@@ -46,6 +46,12 @@ __device__ inline void load_matrices(uint32_t *words, uint32_t row) {
                      : "memory");
 }
 
+// Of an 8 x 8 matrix, in which a lane has a pair.
+__device__ inline uint32_t transposed(uint32_t pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
 __device__ inline void store_matrices(uint32_t row, const uint32_t *words) {
     MB_HOPPER_ASM("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                   "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
@@ -73,14 +79,6 @@ __device__ inline void prefetch_map(const CUtensorMap &map) {
 
 // TMA. Whatever lies outside the array is read as zero, and is not written.
 __device__ inline void load_box(uint32_t place, const CUtensorMap &map, uint64_t *barrier,
-                                int column, int row) {
-    MB_HOPPER_ASM("cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes"
-                  " [%0], [%1, {%3, %4}], [%2];" ::"r"(place),
-                  "l"(&map), "r"(shared_address(barrier)), "r"(column), "r"(row)
-                  : "memory");
-}
-
-__device__ inline void load_box(uint32_t place, const CUtensorMap &map, uint64_t *barrier,
                                 int column, int row, int head, int batch) {
     MB_HOPPER_ASM("cp.async.bulk.tensor.4d.shared::cta.global.mbarrier::complete_tx::bytes"
                   " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(place),
@@ -91,10 +89,11 @@ __device__ inline void load_box(uint32_t place, const CUtensorMap &map, uint64_t
 
 // One read of L2 fills the same place, and tells the same barrier, in both blocks of a cluster.
 __device__ inline void load_box_for_pair(uint32_t place, const CUtensorMap &map, uint64_t *barrier,
-                                         int column, int row) {
-    MB_WGMMA_ASM("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(place),
-                 "l"(&map), "r"(shared_address(barrier)), "r"(column), "r"(row), "h"(uint16_t{3})
+                                         int column, int row, int head, int batch) {
+    MB_WGMMA_ASM("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(place),
+                 "l"(&map), "r"(shared_address(barrier)), "r"(column), "r"(row), "r"(head),
+                 "r"(batch), "h"(uint16_t{3})
                  : "memory");
 }
 

@@ -74,36 +74,38 @@ __device__ inline void grow_registers() {
 #define MB_SUMS_96 MB_SUMS_64, MB_SIXTEEN(64), MB_SIXTEEN(80)
 #define MB_SUMS_128 MB_SUMS_96, MB_SIXTEEN(96), MB_SIXTEEN(112)
 
-#define MB_WGMMA_OF(type, columns, count, flag, rest, ...) \
+#define MB_WGMMA_OF(kind, columns, count, flag, rest, ...) \
     MB_WGMMA_ASM("{\n.reg .pred add;\nsetp.ne.b32 add, " flag ", 0;\n" \
-                 "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
-                 " {" MB_NAMES_##count "}, " rest ";\n}" \
-                 : MB_SUMS_##count : "r"(int{add}), __VA_ARGS__, "l"(b), "n"(int{BAlongN}))
-#define MB_WGMMA_IF(columns, count, ...) \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns kind " {" MB_NAMES_##count "}, " rest ";\n}" \
+                 : MB_SUMS_##count : "r"(int{add}), __VA_ARGS__)
+#define MB_WGMMA_IF(columns, count, flag, factors, turns, ...) \
     if constexpr (Count == count && std::is_same_v<T, __half>) \
-        MB_WGMMA_OF("f16", columns, count, __VA_ARGS__); \
+        MB_WGMMA_OF("k16.f32.f16.f16", columns, count, flag, factors ", add, 1, 1, " turns, __VA_ARGS__); \
+    else if constexpr (Count == count && std::is_same_v<T, float>) \
+        MB_WGMMA_OF("k8.f32.tf32.tf32", columns, count, flag, factors ", add, 1, 1", __VA_ARGS__); \
     else if constexpr (Count == count) \
-        MB_WGMMA_OF("bf16", columns, count, __VA_ARGS__)
+        MB_WGMMA_OF("k16.f32.bf16.bf16", columns, count, flag, factors ", add, 1, 1, " turns, __VA_ARGS__)
+#define MB_IN_SHARED "l"(a), "l"(b), "n"(int{AAlongM}), "n"(int{BAlongN})
+#define MB_IN_REGISTERS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{BAlongN})
 // clang-format on
 
-// sums = a b, plus the old sums if `add`. b's rows run along K, unless BAlongN.
-template <typename T, bool BAlongN, int Count>
+// sums = a b, plus the old sums if `add`, over 32 bytes of K. Rows in shared memory run along K,
+// unless the flags say otherwise. Floats count as TF32, and cannot be turned.
+template <typename T, bool BAlongN, bool AAlongM = false, int Count>
 __device__ inline void wgmma(float (&sums)[Count], uint64_t a, uint64_t b, bool add) {
-    static_assert(Count % 32 == 0 && Count <= 128);
-    MB_WGMMA_IF(64, 32, "%32", "%33, %34, add, 1, 1, 0, %35", "l"(a));
-    MB_WGMMA_IF(128, 64, "%64", "%65, %66, add, 1, 1, 0, %67", "l"(a));
-    MB_WGMMA_IF(192, 96, "%96", "%97, %98, add, 1, 1, 0, %99", "l"(a));
-    MB_WGMMA_IF(256, 128, "%128", "%129, %130, add, 1, 1, 0, %131", "l"(a));
+    static_assert(Count % 32 == 0 && Count <= 128 && (sizeof(T) == 2 || !(AAlongM || BAlongN)));
+    MB_WGMMA_IF(64, 32, "%32", "%33, %34", "%35, %36", MB_IN_SHARED);
+    MB_WGMMA_IF(128, 64, "%64", "%65, %66", "%67, %68", MB_IN_SHARED);
+    MB_WGMMA_IF(192, 96, "%96", "%97, %98", "%99, %100", MB_IN_SHARED);
+    MB_WGMMA_IF(256, 128, "%128", "%129, %130", "%131, %132", MB_IN_SHARED);
 }
 
 // With a in registers, laid out as for mma.
 template <typename T, bool BAlongN, int Count>
 __device__ inline void wgmma(float (&sums)[Count], const uint32_t *a, uint64_t b, bool add) {
     static_assert(Count == 32 || Count == 64);
-    MB_WGMMA_IF(64, 32, "%32", "{%33, %34, %35, %36}, %37, add, 1, 1, %38", "r"(a[0]), "r"(a[1]),
-                "r"(a[2]), "r"(a[3]));
-    MB_WGMMA_IF(128, 64, "%64", "{%65, %66, %67, %68}, %69, add, 1, 1, %70", "r"(a[0]), "r"(a[1]),
-                "r"(a[2]), "r"(a[3]));
+    MB_WGMMA_IF(64, 32, "%32", "{%33, %34, %35, %36}, %37", "%38", MB_IN_REGISTERS);
+    MB_WGMMA_IF(128, 64, "%64", "{%65, %66, %67, %68}, %69", "%70", MB_IN_REGISTERS);
 }
 
 } // namespace mb

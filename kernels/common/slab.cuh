@@ -9,7 +9,7 @@
 
 namespace mb {
 
-constexpr int slab_rows = 16, slab_sums = 32, slab_words = 16;
+constexpr int slab_rows = 16, slab_sums = 32, slab_words = 16, slab_quads = 8;
 
 template <typename T, int Words>
 __device__ inline void round_sums(uint32_t (&words)[Words], const float *sums) {

@@ -8,8 +8,8 @@
 namespace mb {
 
 // Boxes are `box_rows` rows of a panel. Axes are given from the contiguous one outwards, and
-// strides in elements, for all axes but that one.
-template <int Rank>
+// strides in elements, for all axes but that one. Floats are rounded to TF32 as they arrive.
+template <typename T, int Rank>
 cudaError_t describe_array(CUtensorMap &map, const void *data, const int64_t (&lengths)[Rank],
                            const int64_t (&strides)[Rank - 1], int box_rows) {
     static const auto encode = [] {
@@ -24,14 +24,16 @@ cudaError_t describe_array(CUtensorMap &map, const void *data, const int64_t (&l
     cuuint32_t box[Rank], ones[Rank];
     for (int axis = 0; axis < Rank; axis++) {
         sizes[axis] = lengths[axis];
-        steps[axis] = axis + 1 < Rank ? 2 * strides[axis] : 0;
-        box[axis] = axis == 0 ? MB_PANEL_WIDTH : axis == 1 ? box_rows : 1;
+        steps[axis] = axis + 1 < Rank ? sizeof(T) * strides[axis] : 0;
+        box[axis] = axis == 0 ? MB_ROW_BYTES / sizeof(T) : axis == 1 ? box_rows : 1;
         ones[axis] = 1;
     }
+    const auto type =
+        sizeof(T) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
     // The driver and the runtime number their common errors alike.
     return static_cast<cudaError_t>(
-        encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, Rank, const_cast<void *>(data), sizes, steps,
-               box, ones, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        encode(&map, type, Rank, const_cast<void *>(data), sizes, steps, box, ones,
+               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 }
 

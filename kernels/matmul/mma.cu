@@ -12,9 +12,9 @@ namespace mb {
 
 template <typename T, bool BAlongN>
 struct WarpTile {
-    using Inputs = Stage<MB_BLOCK_SIDE, MB_BLOCK_SIDE, BAlongN>;
+    using Inputs = Stage<MB_BLOCK_SIDE, MB_BLOCK_SIDE>;
     const int warp = warp_index(), top = warp / 2 * 64, square = warp % 2;
-    float sums[4][slab_sums] = {};
+    float sums[4 * slab_sums] = {};
     uint32_t a[2][4][4], b[2][4][4]; // one step's fragments load while the last one's multiply
 
     __device__ void load(Inputs inputs, int step) {
@@ -30,7 +30,8 @@ struct WarpTile {
         for (int i = 0; i < 4; i++)
 #pragma unroll
             for (int j = 0; j < 8; j++)
-                mma<T>(sums[i] + 4 * j, a[step % 2][i], b[step % 2][j / 2] + j % 2 * 2);
+                mma<T>(sums + slab_sums * i + 4 * j, a[step % 2][i],
+                       b[step % 2][j / 2] + j % 2 * 2);
     }
 
     // All but the last of a stage's four steps, once the first is loaded.
@@ -42,13 +43,12 @@ struct WarpTile {
         }
     }
 
-    __device__ void store(const Product<T> &p, mb_tile corner) const {
-        const int left = corner.column + 64 * square;
-        const float2 biases = p.slab_biases(left);
+    __device__ void store(const Product<T> &p, mb_tile corner) {
+        const float2 biases = p.slab_biases(corner.column + 64 * square);
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            p.store_sums(Panel{first_panel()}.down(slab_rows * warp), corner.row + top + 16 * i,
-                         left, sums[i], biases);
+            p.store_sums(Panel{first_panel()}.down(slab_rows * warp),
+                         moved(corner, top + 16 * i, 64 * square), sums + slab_sums * i, biases);
     }
 };
 
@@ -58,31 +58,37 @@ __global__ void __launch_bounds__(mma_threads, 2) multiply_by_mma(const Product<
     WarpTile<T, BAlongN> tile;
     const typename decltype(tile)::Inputs inputs(0);
     const mb_tile corner = p.corner(blockIdx.x);
+    const Matrix<T> factors[] = {p.a_of(corner.batch), p.b_of(corner.batch)};
     wait_for_previous_kernel();
-    for (int done = 0; done < p.k; done += MB_PANEL_WIDTH) {
-        inputs.template fill_from<mma_threads, false>(p, corner, done);
-        __syncthreads();
-        tile.load(inputs, 0);
-        tile.multiply_three(inputs);
-        __syncthreads();
-        tile.multiply(3);
-    }
+    SetAside<4 * slab_sums>().in_runs(tile.sums, p.k, p.run, [&](int from, int to) {
+        for (int done = from; done < to; done += MB_PANEL_WIDTH) {
+            inputs.template fill_from<mma_threads, false, BAlongN>(factors, corner, done);
+            __syncthreads();
+            tile.load(inputs, 0);
+            tile.multiply_three(inputs);
+            __syncthreads();
+            tile.multiply(3);
+        }
+    });
     tile.store(p, corner);
 #endif
 }
 
 // `request(stage, done)` starts to fill a stage, if K goes that far. `await(turn)` ends when that
 // stage is full and every warp has read the one before.
-template <typename Tile, typename Request, typename Await>
+template <bool Long = false, typename Tile, typename Request, typename Await>
 __device__ inline void run_pipeline(Tile &tile, int k, Request request, Await await) {
     using Inputs = typename Tile::Inputs;
     for (int stage = 0; stage < stages; stage++)
         request(stage, stage * MB_PANEL_WIDTH);
+    [[maybe_unused]] SetAside<Long ? 4 * slab_sums : 1> aside;
     Turn turn;
     await(turn, std::true_type{});
     tile.load(Inputs(0), 0);
     for (int next = MB_PANEL_WIDTH; next < k; next += MB_PANEL_WIDTH) {
         const int spent = turn.stage;
+        if (Long && next % longest_run == 0)
+            aside.take(tile.sums, next == longest_run);
         tile.multiply_three(Inputs(spent));
         turn.advance(stages);
         await(turn, std::false_type{});
@@ -92,21 +98,24 @@ __device__ inline void run_pipeline(Tile &tile, int k, Request request, Await aw
     }
     tile.multiply_three(Inputs(turn.stage));
     tile.multiply(3);
+    if (Long)
+        aside.give_back(tile.sums);
     __syncthreads();
 }
 
-template <typename T, bool BAlongN>
+template <typename T, bool BAlongN, bool Long>
 __global__ void __launch_bounds__(mma_threads, 2) multiply_pipelined(const Product<T> p) {
 #if __CUDA_ARCH__ >= 800
     WarpTile<T, BAlongN> tile;
     using Inputs = typename decltype(tile)::Inputs;
     const mb_tile corner = p.corner(blockIdx.x);
+    const Matrix<T> factors[] = {p.a_of(corner.batch), p.b_of(corner.batch)};
     wait_for_previous_kernel();
-    run_pipeline(
+    run_pipeline<Long>(
         tile, p.k,
         [&](int stage, int done) {
             if (done < p.k)
-                Inputs(stage).template fill_from<mma_threads, true>(p, corner, done);
+                Inputs(stage).template fill_from<mma_threads, true, BAlongN>(factors, corner, done);
             commit_copies();
         },
         [](Turn, auto first) {
@@ -125,6 +134,7 @@ __global__ void __launch_bounds__(mma_threads, 2)
     WarpTile<T, BAlongN> tile;
     using Inputs = typename decltype(tile)::Inputs;
     const mb_tile corner = p.corner(blockIdx.x);
+    const Sources sources = sources_of(maps, p, corner);
     if (threadIdx.x < stages)
         barrier_init(filled + threadIdx.x);
     __syncthreads();
@@ -132,9 +142,9 @@ __global__ void __launch_bounds__(mma_threads, 2)
     run_pipeline(
         tile, p.k,
         [&](int stage, int done) {
-            if (threadIdx.x == 0 && done < p.k) {
+            if (tile.warp == 0 && done < p.k && is_elected()) {
                 barrier_expect(filled + stage, Inputs::bytes);
-                Inputs(stage).request(maps, filled + stage, corner, done);
+                Inputs(stage).template request<BAlongN>(sources, filled + stage, done);
             }
             __syncwarp();
         },
@@ -153,9 +163,11 @@ int mb_launch_matmul_mma(const mb_plan *plan, void *, void *stream) {
     using namespace mb;
     return with_16_bit_product(*plan, [&](auto element, auto product, auto along_n) {
         using T = decltype(element);
+        const bool is_long = product.k > MB_RUN_STEPS * MB_PANEL_WIDTH;
         if (plan->variant != MB_TMA)
             return launch(plan->variant == MB_MMA ? multiply_by_mma<T, along_n>
-                                                  : multiply_pipelined<T, along_n>,
+                          : is_long               ? multiply_pipelined<T, along_n, true>
+                                                  : multiply_pipelined<T, along_n, false>,
                           shape_of(*plan), stream, product);
         Maps maps;
         const cudaError_t error = describe_inputs(maps, product);

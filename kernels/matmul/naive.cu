@@ -6,19 +6,20 @@ namespace mb {
 
 template <typename T>
 __global__ void multiply_naively(const Product<T> p) {
-    const mb_tile corner = p.corner(blockIdx.x);
-    const int row = corner.row + threadIdx.x / p.tiling.columns;
-    const int column = corner.column + threadIdx.x % p.tiling.columns;
+    const mb_tile own =
+        moved(p.corner(blockIdx.x), threadIdx.x / p.tiling.columns, threadIdx.x % p.tiling.columns);
     wait_for_previous_kernel();
-    if (row >= p.m || column >= p.n)
+    if (own.row >= p.m || own.column >= p.n)
         return;
-    const T *a = p.a.data + row * p.a.stride;
-    const T *b = p.b.data + (p.b_transposed ? column * p.b.stride : column);
-    const int64_t b_step = p.b_transposed ? 1 : p.b.stride;
+    const T *a = p.a_of(own.batch).data + own.row * p.a.stride;
+    const T *b = p.b_of(own.batch).data + (p.b.along_k ? own.column * p.b.stride : own.column);
+    const int64_t b_step = p.b.along_k ? 1 : p.b.stride;
     float sum = 0;
-    for (int i = 0; i < p.k; i++)
-        sum = fmaf(a[i], b[i * b_step], sum);
-    p.store(row, column, sum);
+    SetAside<1>().in_runs(&sum, p.k, p.run, [&](int from, int to) {
+        for (int i = from; i < to; i++)
+            sum = fmaf(a[i], b[i * b_step], sum);
+    });
+    p.store(own, sum);
 }
 
 } // namespace mb

@@ -6,61 +6,109 @@
 
 #include "common/gelu.cuh"
 #include "common/launch.cuh"
+#include "common/silu.cuh"
 #include "common/slab.cuh"
 
 namespace mb {
 
+constexpr int longest_run = 4096, few_tiles = 256;
+
+__device__ inline mb_tile moved(mb_tile corner, int rows, int columns) {
+    return {corner.row + rows, corner.column + columns, corner.batch};
+}
+
 template <typename T>
 struct Product : mb_product {
-    Matrix<T> a, b; // as they lie in memory
+    Matrix<T> a_lines, b_lines; // the first of each batch, as it lies in memory
     const T *bias;
     T *out;
+    int64_t group_stride; // from q to k to v
     bool out_in_packs;
     mb_tiling tiling;
-    int row_tiles, column_tiles; // counted in clusters
+    int row_tiles, column_tiles; // of one matrix, counted in clusters
+    int run;                     // see SetAside
 
     explicit Product(const mb_plan &plan)
-        : mb_product(plan.work.product),
-          a{static_cast<const T *>(plan.work.in[0]), a_stride, m, k, a_in_packs},
-          b{static_cast<const T *>(plan.work.in[1]), b_stride, b_transposed ? n : k,
-            b_transposed ? k : n, b_in_packs},
-          bias(static_cast<const T *>(plan.work.bias)), out(static_cast<T *>(plan.work.out[0])),
-          out_in_packs(dim % 8 == 0 && reinterpret_cast<uintptr_t>(out) % MB_PACK_BYTES == 0),
+        : mb_product(plan.work.product), a_lines(lines_of(plan.work.in[0], a, m)),
+          b_lines(lines_of(plan.work.in[1], b, n)), bias(static_cast<const T *>(plan.work.bias)),
+          out(static_cast<T *>(plan.work.out[0])),
+          group_stride(mb_batch_count(this) * m * heads * dim),
+          out_in_packs((dim | out_stride) % Pack<T>::size == 0 &&
+                       reinterpret_cast<uintptr_t>(out) % MB_PACK_BYTES == 0),
           tiling(plan.tiling), row_tiles(tiles_in(m, tiling.rows * tiling.cluster_rows)),
-          column_tiles(tiles_in(n, tiling.columns * tiling.cluster_columns)) {}
+          column_tiles(tiles_in(n, tiling.columns * tiling.cluster_columns)), run(longest_run) {
+        // Where tiles are few, cuBLAS cuts K, which makes its float32 sums more exact. Runs of the
+        // root of K are as good.
+        if (sizeof(T) == 4 && plan.blocks < few_tiles)
+            while (run > MB_FLOAT_DEPTH && run / 2 * (run / 2) >= k)
+                run /= 2;
+    }
 
     // The first row and column of a block's tile. `rank` is the block's place in its cluster.
     __device__ mb_tile corner(unsigned index, int rank = 0) const {
         const mb_tile tile = mb_tile_at(index, row_tiles, column_tiles, tiling.band);
         const bool stacked = tiling.cluster_rows > 1;
         return {(tile.row * tiling.cluster_rows + (stacked ? rank : 0)) * tiling.rows,
-                (tile.column * tiling.cluster_columns + (stacked ? 0 : rank)) * tiling.columns};
+                (tile.column * tiling.cluster_columns + (stacked ? 0 : rank)) * tiling.columns,
+                tile.batch};
     }
 
-    __device__ T *row_start(unsigned row) const {
-        return out + (int64_t{row / seq} * heads * seq + row % seq) * dim;
+    Matrix<T> lines_of(const void *data, const mb_factor &factor, int extent) const {
+        return {static_cast<const T *>(data), factor.stride, factor.along_k ? extent : k,
+                factor.along_k ? k : extent, factor.in_packs};
+    }
+
+    __device__ Matrix<T> of_batch(Matrix<T> lines, const mb_factor &factor, int batch) const {
+        lines.data += mb_batch_offset(&factor, batches, batch);
+        return lines;
+    }
+
+    __device__ Matrix<T> a_of(int batch) const { return of_batch(a_lines, a, batch); }
+    __device__ Matrix<T> b_of(int batch) const { return of_batch(b_lines, b, batch); }
+
+    __device__ T *row_start(int batch, unsigned row) const {
+        return out + (int64_t{batch + row / seq} * heads * seq + row % seq) * out_stride;
     }
 
     __device__ int64_t column_offset(unsigned column) const {
         const unsigned head = column / dim;
-        return (int64_t{head / heads} * heads * m + int64_t{head % heads} * seq) * dim +
-               column % dim;
+        return head / heads * group_stride + int64_t{head % heads} * seq * dim + column % dim;
+    }
+
+    __device__ T &result(int batch, int row, int column) const {
+        return row_start(batch, row)[column_offset(column)];
     }
 
     __device__ float bias_at(int column) const {
         return bias && column < n ? static_cast<float>(bias[column]) : 0;
     }
 
-    __device__ static float relu(float sum) { return sum < 0 ? 0 : sum; } // keeps NaN
+    template <int Count>
+    __device__ void activate(float *sums) const {
+        const auto each = [&](auto formula) {
+#pragma unroll
+            for (int i = 0; i < Count; i++)
+                sums[i] = formula(sums[i]);
+        };
+        if (activation == MB_GELU)
+            each([](float x) { return gelu<T>(x); });
+        else if (activation == MB_GELU_TANH)
+            each([](float x) { return gelu<T, true>(x); });
+        else if (activation == MB_SILU)
+            each([](float x) { return x * logistic<T>(x); });
+        else if (activation == MB_RELU)
+            each([](float x) { return x < 0 ? 0 : x; }); // keeps NaN
+    }
+
+    __device__ void finish(T &place, float biased) const {
+        activate<1>(&biased);
+        place = static_cast<T>(accumulates ? biased + static_cast<float>(place) : biased);
+    }
 
     // The epilogue for one sum.
-    __device__ void store(int row, int column, float sum) const {
-        if (row >= m || column >= n)
-            return;
-        sum += bias_at(column);
-        row_start(row)[column_offset(column)] = static_cast<T>(activation == MB_GELU ? gelu<T>(sum)
-                                                               : activation == MB_RELU ? relu(sum)
-                                                                                       : sum);
+    __device__ void store(mb_tile at, float sum) const {
+        if (at.row < m && at.column < n)
+            finish(result(at.batch, at.row, at.column), sum + bias_at(at.column));
     }
 
     // A slab's biases, two to a lane. Fetched before the sums are made, they cost no wait.
@@ -68,45 +116,147 @@ struct Product : mb_product {
         return {bias_at(left + 2 * lane_index()), bias_at(left + 2 * lane_index() + 1)};
     }
 
-    // The epilogue for a slab, in registers.
-    __device__ void finish_slab(uint32_t (&words)[slab_words], const float *raw,
-                                float2 biases) const {
+    __device__ void activate_slab(float *sums, float2 biases) const {
         if (!bias && activation == MB_NO_ACTIVATION)
-            return round_sums<T>(words, raw);
-        float sums[slab_sums];
+            return;
 #pragma unroll
         for (int i = 0; i < slab_sums; i += 4) {
             const float even = __shfl_sync(~0U, biases.x, i + lane_index() % 4);
             const float odd = __shfl_sync(~0U, biases.y, i + lane_index() % 4);
 #pragma unroll
             for (int j = 0; j < 4; j++)
-                sums[i + j] = raw[i + j] + (j % 2 ? odd : even);
+                sums[i + j] += j % 2 ? odd : even;
         }
-        if (activation == MB_GELU) {
-#pragma unroll
-            for (float &sum : sums)
-                sum = gelu<T>(sum);
-        } else if (activation == MB_RELU) {
-#pragma unroll
-            for (float &sum : sums)
-                sum = relu(sum);
-        }
-        round_sums<T>(words, sums);
+        activate<slab_sums>(sums);
     }
 
-    __device__ void store_staged(Panel slab, int top, int left) const {
+    // Calls `visit` with each pair's number, its place in a plain matrix, and how much of it is
+    // inside that.
+    template <typename Visit>
+    __device__ void for_each_pair(mb_tile slab, Visit visit) const {
+        const int top = slab.row + lane_index() / 4, left = slab.column + lane_index() % 4 * 2;
+        T *const first = out + (int64_t{slab.batch} * m + top) * out_stride + left;
+#pragma unroll
+        for (int i = 0; i < slab_words; i++)
+            visit(i, first + int64_t{i % 2 * 8} * out_stride + i / 2 * 8,
+                  top + i % 2 * 8 < m ? n - left - i / 2 * 8 : 0);
+    }
+
+    // What out holds already.
+    __device__ void fetch_slab(uint32_t (&words)[slab_words], Panel staging, mb_tile slab) const {
+        if (out_in_packs) {
+            for_each_pair(slab, [&](int i, const T *pair, int inside) {
+                words[i] = inside > 0 ? *reinterpret_cast<const uint32_t *>(pair) : 0;
+            });
+        } else {
+#pragma unroll 4
+            for (int i = 0; i < 2 * slab_rows; i++) {
+                const int row = slab.row + i / 2, across = i % 2 * 32 + lane_index();
+                const bool inside = row < m && slab.column + across < n;
+                shared_pointer<T>(staging.at(i / 2, across / 8))[across % 8] =
+                    inside
+                        ? out[(int64_t{slab.batch} * m + row) * out_stride + slab.column + across]
+                        : T{};
+            }
+            __syncwarp();
+#pragma unroll
+            for (int step = 0; step < 4; step++)
+                load_matrices(words + 4 * step, staging.square(step));
+            __syncwarp();
+        }
+    }
+
+    // Rounds the sums plus what was fetched.
+    __device__ static void add_to_slab(uint32_t (&words)[slab_words], const float *sums) {
+#pragma unroll
+        for (int i = 0; i < slab_words; i++) {
+            const float2 old = unpack_pair<T>(words[i]);
+            words[i] = round_pair<T>(sums[2 * i] + old.x, sums[2 * i + 1] + old.y);
+        }
+    }
+
+    __device__ void store_staged(Panel staged, mb_tile slab) const {
         store_slab<T>(
-            slab, m - top, n - left, out_in_packs, [&](int row) { return row_start(top + row); },
-            [&](int column) { return column_offset(left + column); });
+            staged, m - slab.row, n - slab.column, out_in_packs,
+            [&](int row) { return row_start(slab.batch, slab.row + row); },
+            [&](int column) { return column_offset(slab.column + column); });
     }
 
-    // All three steps, for the rungs that wait for their stores.
-    __device__ void store_sums(Panel slab, int top, int left, const float *sums,
-                               float2 biases) const {
-        uint32_t words[slab_words];
-        finish_slab(words, sums, biases);
-        stage_slab(slab, words);
-        store_staged(slab, top, left);
+    // The whole epilogue, for a warp that waits for its stores. Pairs of floats need no staging.
+    __device__ void store_sums(Panel staging, mb_tile slab, float *sums, float2 biases) const {
+        activate_slab(sums, biases);
+        if constexpr (sizeof(T) == 2) {
+            uint32_t words[slab_words];
+            if (accumulates) {
+                fetch_slab(words, staging, slab);
+                add_to_slab(words, sums);
+            } else {
+                round_sums<T>(words, sums);
+            }
+            stage_slab(staging, words);
+            store_staged(staging, slab);
+        } else if (dim != n) {
+#pragma unroll
+            for (int i = 0; i < slab_sums; i++) {
+                const mb_tile at = moved(slab, lane_index() / 4 + i / 2 % 2 * 8,
+                                         i / 4 * 8 + lane_index() % 4 * 2 + i % 2);
+                if (at.row < m && at.column < n)
+                    result(at.batch, at.row, at.column) = sums[i];
+            }
+        } else {
+            if (accumulates) {
+                for_each_pair(slab, [&](int i, const T *pair, int inside) {
+                    sums[2 * i] += inside > 0 ? pair[0] : 0;
+                    sums[2 * i + 1] += inside > 1 ? pair[1] : 0;
+                });
+            }
+            for_each_pair(slab, [&](int i, T *pair, int inside) {
+                if (out_in_packs && inside > 0)
+                    *reinterpret_cast<float2 *>(pair) = {sums[2 * i], sums[2 * i + 1]};
+#pragma unroll
+                for (int j = 0; j < 2; j++)
+                    if (!out_in_packs && j < inside)
+                        pair[j] = sums[2 * i + j];
+            });
+        }
+    }
+};
+
+// A sum of very many terms stops growing. So the rungs that take any K put their sums aside after
+// each run of terms, in local memory, where the wait does not matter.
+template <int Count>
+struct SetAside {
+    float room[Count];
+    // An index that the compiler cannot know is 0, or it would try to keep them in registers.
+    float *const totals = room + threadIdx.z;
+
+    __device__ SetAside() {} // which leaves them unwritten
+
+    __device__ void take(float *sums, bool is_first) {
+#pragma unroll
+        for (int i = 0; i < Count; i++) {
+            totals[i] = is_first ? sums[i] : totals[i] + sums[i];
+            sums[i] = 0;
+        }
+    }
+
+    __device__ void give_back(float *sums) const {
+#pragma unroll
+        for (int i = 0; i < Count; i++)
+            sums[i] += totals[i];
+    }
+
+    // `multiply(from, to)` adds a stretch of K to the sums.
+    template <typename Multiply>
+    __device__ void in_runs(float *sums, int k, int run, Multiply multiply) {
+#pragma unroll 1
+        for (int from = 0; from < k; from += run) {
+            if (from > 0)
+                take(sums, from == run);
+            multiply(from, min(k, from + run));
+        }
+        if (k > run)
+            give_back(sums);
     }
 };
 
@@ -114,7 +264,7 @@ struct Product : mb_product {
 template <typename Visit>
 cudaError_t with_16_bit_product(const mb_plan &plan, Visit visit) {
     return with_16_bit_dtype(plan.work.dtype, [&](auto element) {
-        return with_flag(!plan.work.product.b_transposed, [&](auto along_n) {
+        return with_flag(!plan.work.product.b.along_k, [&](auto along_n) {
             return visit(element, Product<decltype(element)>(plan), along_n);
         });
     });

@@ -7,6 +7,7 @@
 //
 // Every SM finishes a tile at about the same moment, and L2 takes microseconds to swallow that
 // burst. So finished sums wait in registers, rounded, and leave during the next tile's first steps.
+#include "matmul/parts.cuh"
 #include "matmul/stage.cuh"
 
 namespace mb {
@@ -14,65 +15,95 @@ namespace mb {
 using StageRing = Ring<MB_MAX_STAGES>;
 
 // A warp's 16 rows of the last tile.
-template <typename T, int Slabs>
+template <typename T, int Columns>
 struct Outbox {
+    static constexpr int slabs = Columns / 64;
     const uint32_t buffers;
-    uint32_t words[Slabs][slab_words];
-    int top, left, sent = Slabs, buffer = 0;
+    uint32_t words[slabs][slab_words];
+    mb_tile first;
+    int sent = slabs, buffer = 0;
 
     __device__ void send_one(const Maps &maps, const Product<T> &p) {
-        const int number = sent++, column = left + 64 * number;
-        if (top >= p.m || column >= p.n)
+        const int number = sent++;
+        const mb_tile to = moved(first, 0, 64 * number);
+        if (to.row >= p.m || to.column >= p.n)
             return;
         const Panel slab{buffers + buffer * MB_SLAB_BYTES};
         buffer = (buffer + 1) % MB_SLABS_PER_WARP;
-        if (lane_index() == 0)
+        if (is_elected())
             wait_for_stores<MB_SLABS_PER_WARP - 1>();
         __syncwarp();
 #pragma unroll
-        for (int i = 0; i < Slabs; i++) // registers cannot be indexed
+        for (int i = 0; i < slabs; i++) // registers cannot be indexed
             if (i == number)
                 stage_slab(slab, words[i]);
         if (!maps.has_out)
-            return p.store_staged(slab, top, column);
+            return p.store_staged(slab, to);
         fence_for_tma();
         __syncwarp();
-        if (lane_index() == 0 && p.dim == p.n) {
-            store_box(maps.out, slab.start, column, top, 0, 0);
-        } else if (lane_index() == 0) {
-            const unsigned row = top, head = unsigned(column) / p.dim;
-            store_box(maps.out, slab.start, column - head * p.dim, row % p.seq,
-                      row / p.seq * p.heads + head % p.heads, head / p.heads);
+        if (p.dim == p.n) {
+            if (is_elected())
+                store_box(maps.out, slab.start, to.column, to.row, to.batch, 0);
+        } else if (is_elected()) {
+            const unsigned row = to.row, head = unsigned(to.column) / p.dim;
+            store_box(maps.out, slab.start, to.column - head * p.dim, row % p.seq,
+                      (to.batch + row / p.seq) * p.heads + head % p.heads, head / p.heads);
         }
         __syncwarp();
     }
 
     __device__ void send_rest(const Maps &maps, const Product<T> &p) {
 #pragma unroll 1
-        while (sent < Slabs)
+        while (sent < slabs)
             send_one(maps, p);
     }
 };
 
-template <typename T, int Rows, int Columns, bool BAlongN>
+// A tile, and the steps along K that a block makes for it.
+struct Job {
+    mb_tile corner;
+    int first, end;
+};
+
+template <typename T, int Rows, int Columns, bool BAlongN, bool AAlongM>
 struct Specialized {
-    using Inputs = Stage<Rows, Columns, BAlongN>;
+    using Inputs = Stage<Rows, Columns>;
+    static constexpr int slabs = Inputs::squares, depth = MB_ROW_BYTES / sizeof(T);
+    static constexpr bool has_outbox = sizeof(T) == 2; // floats would not fit the registers
     const Maps &maps;
     const Product<T> &p;
+    const Parts &parts;
     StageRing &ring;
     const int cluster = p.tiling.cluster_rows * p.tiling.cluster_columns;
     const int rank = blockIdx.x & (cluster - 1);
-    const unsigned first_tile = blockIdx.x >> (cluster - 1), clusters = gridDim.x >> (cluster - 1);
-    const unsigned tiles = p.row_tiles * p.column_tiles;
+    const unsigned first_job = blockIdx.x >> (cluster - 1), clusters = gridDim.x >> (cluster - 1);
 
+    __device__ Job job_at(unsigned index) const {
+        int first = 0, end = tiles_in(p.k, depth);
+        if (index >= parts.whole) {
+            const unsigned part = (index - parts.whole) / parts.cut;
+            index -= part * parts.cut;
+            first = mb_part_start(end, parts.parts, part);
+            end = mb_part_start(end, parts.parts, part + 1);
+        }
+        return {p.corner(index, rank), first, end};
+    }
+
+    // Each role finds its first job while the last kernel is still at work.
     __device__ void produce() const {
-        const Sharing sharing{p.tiling.cluster_columns > 1, p.tiling.cluster_rows > 1, rank};
         Turn turn;
-        for (unsigned tile = first_tile; tile < tiles; tile += clusters) {
-            const mb_tile corner = p.corner(tile, rank);
-            for (int done = 0; done < p.k; done += MB_PANEL_WIDTH, turn.advance(p.tiling.stages))
+        for (unsigned index = first_job; index < parts.jobs; index += clusters) {
+            const Job job = job_at(index);
+            const Sources sources = sources_of(maps, p, job.corner, rank);
+            if (index == first_job) {
+                wait_for_previous_kernel();
+                admit_next_kernel();
+            }
+#pragma unroll 1
+            for (int step = job.first; step < job.end; step++, turn.advance(p.tiling.stages))
                 Inputs(turn.stage)
-                    .request(maps, ring.claim(turn, Inputs::bytes), corner, done, sharing);
+                    .template request<BAlongN, AAlongM>(sources, ring.claim(turn, Inputs::bytes),
+                                                        step * depth);
         }
         // The block must outlive the other one's signals to it.
         for (int i = 0; cluster > 1 && i < p.tiling.stages; i++, turn.advance(p.tiling.stages))
@@ -85,55 +116,128 @@ struct Specialized {
             barrier_arrive_at(ring.emptied + stage, lane_index());
     }
 
+    // `meanwhile` is called after each step is started, and `at_last` before the last is awaited.
+    template <typename Meanwhile, typename AtLast>
+    __device__ void multiply(float (&sums)[Columns / 2], Turn &turn, int warp, int steps,
+                             Meanwhile meanwhile, AtLast at_last) const {
+        int last_stage = 0;
+        pin(sums);
+#pragma unroll 1
+        for (int step = 0; step < steps; step++, turn.advance(p.tiling.stages)) {
+            ring.wait(turn);
+            Inputs(turn.stage).template start_wgmma<T, BAlongN, AAlongM>(sums, warp / 4, step > 0);
+            wgmma_wait<1>();
+            if (step > 0)
+                release(last_stage);
+            last_stage = turn.stage;
+            meanwhile();
+        }
+        at_last();
+        wgmma_wait<0>();
+        pin(sums);
+        release(last_stage);
+    }
+
+    __device__ float4 *room_of(int warp) const {
+        return parts.place(blockIdx.x, Rows / slab_rows * slabs, warp * slabs);
+    }
+
+    __device__ void set_aside(const float (&sums)[Columns / 2], int warp) const {
+#pragma unroll
+        for (int i = 0; i < Columns / 8; i++)
+            room_of(warp)[32 * i] = {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2],
+                                     sums[4 * i + 3]};
+    }
+
+    __device__ void take_back(float (&sums)[Columns / 2], int warp) const {
+#pragma unroll
+        for (int i = 0; i < Columns / 8; i++) {
+            const float4 quad = room_of(warp)[32 * i];
+            sums[4 * i] += quad.x, sums[4 * i + 1] += quad.y;
+            sums[4 * i + 2] += quad.z, sums[4 * i + 3] += quad.w;
+        }
+    }
+
     __device__ void consume(int warp) const {
-        constexpr int slabs = Inputs::squares;
-        Outbox<T, slabs> outbox{Inputs(p.tiling.stages).a.start +
-                                warp * MB_SLABS_PER_WARP * MB_SLAB_BYTES};
+        Outbox<T, Columns> outbox{Inputs(p.tiling.stages).a.start +
+                                  warp * MB_SLABS_PER_WARP * MB_SLAB_BYTES};
+        const auto send_one = [&] {
+            if constexpr (has_outbox)
+                if (outbox.sent < slabs)
+                    outbox.send_one(maps, p);
+        };
+        const auto send_rest = [&] {
+            if constexpr (has_outbox)
+                outbox.send_rest(maps, p);
+        };
         float sums[Columns / 2];
         Turn turn;
-        for (unsigned tile = first_tile; tile < tiles; tile += clusters) {
-            const mb_tile corner = p.corner(tile, rank);
+        Job job = job_at(first_job);
+        wait_for_previous_kernel();
+        for (unsigned index = first_job;; job = job_at(index)) {
+            const mb_tile own = moved(job.corner, slab_rows * warp, 0);
+            const bool is_whole = index < parts.whole;
             float2 biases[slabs];
 #pragma unroll
             for (int i = 0; i < slabs; i++)
-                biases[i] = p.slab_biases(corner.column + 64 * i);
-            int last_stage = 0;
-            pin(sums);
+                biases[i] = p.slab_biases(own.column + 64 * i);
+            bool resumes = false;
 #pragma unroll 1
-            for (int done = 0; done < p.k; done += MB_PANEL_WIDTH, turn.advance(p.tiling.stages)) {
-                ring.wait(turn);
-                Inputs(turn.stage).template start_wgmma<T>(sums, warp / 4, done > 0);
-                wgmma_wait<1>();
-                if (done > 0)
-                    release(last_stage);
-                last_stage = turn.stage;
-                if (outbox.sent < slabs)
-                    outbox.send_one(maps, p);
+            for (int left = job.end - job.first;; resumes = true) {
+                multiply(sums, turn, warp, min(left, MB_RUN_STEPS), send_one, send_rest);
+                left -= MB_RUN_STEPS;
+                if (resumes && own.row < p.m)
+                    take_back(sums, warp);
+                if ((left > 0 || !is_whole) && own.row < p.m)
+                    set_aside(sums, warp);
+                if (left <= 0)
+                    break;
+                memset(outbox.words, 0, sizeof outbox.words); // or they would stay in use
             }
-            outbox.send_rest(maps, p);
-            wgmma_wait<0>();
-            pin(sums);
-            release(last_stage);
+            if (!is_whole)
+                break; // a block has one part at most, and it comes last
+            if constexpr (has_outbox) {
 #pragma unroll
-            for (int i = 0; i < slabs; i++)
-                p.finish_slab(outbox.words[i], sums + slab_sums * i, biases[i]);
-            outbox.top = corner.row + slab_rows * warp;
-            outbox.left = corner.column;
-            outbox.sent = 0;
+                for (int i = 0; i < slabs; i++)
+                    p.activate_slab(sums + slab_sums * i, biases[i]);
+                if (!p.accumulates) {
+#pragma unroll
+                    for (int i = 0; i < slabs; i++)
+                        round_sums<T>(outbox.words[i], sums + slab_sums * i);
+                } else {
+#pragma unroll
+                    for (int i = 0; i < slabs; i++)
+                        p.fetch_slab(outbox.words[i], {outbox.buffers}, moved(own, 0, 64 * i));
+#pragma unroll
+                    for (int i = 0; i < slabs; i++)
+                        p.add_to_slab(outbox.words[i], sums + slab_sums * i);
+                }
+                outbox.first = own;
+                outbox.sent = 0;
+            } else {
+#pragma unroll
+                for (int i = 0; i < slabs; i++)
+                    p.store_sums({}, moved(own, 0, 64 * i), sums + slab_sums * i, biases[i]);
+            }
+            index += clusters;
+            if (index >= parts.jobs) {
+                send_rest();
+                break;
+            }
         }
-        outbox.send_rest(maps, p);
         wait_for_stores<0>();
     }
 };
 
-template <typename T, int Rows, int Columns, bool BAlongN>
+template <typename T, int Rows, int Columns, bool... Layout>
 __global__ void __launch_bounds__(2 * Rows + warpgroup_threads, 1)
-    multiply_specialized(const __grid_constant__ Maps maps, const __grid_constant__ Product<T> p) {
+    multiply_specialized(const __grid_constant__ Maps maps, const __grid_constant__ Product<T> p,
+                         const __grid_constant__ Parts parts) {
 #if MB_HAS_WGMMA
     constexpr int consumer_warps = Rows / slab_rows;
-    constexpr bool needs_registers = Columns > 128;
+    constexpr bool needs_registers = Rows == 128 && Columns > 128;
     __shared__ StageRing ring;
-    const Specialized<T, Rows, Columns, BAlongN> block{maps, p, ring};
+    const Specialized<T, Rows, Columns, Layout...> block{maps, p, parts, ring};
     const int warp = warp_index();
     if (warp == 0) {
         ring.init(p.tiling.stages, consumer_warps * block.cluster);
@@ -146,13 +250,10 @@ __global__ void __launch_bounds__(2 * Rows + warpgroup_threads, 1)
         cluster_arrive();
         cluster_wait();
     }
-    wait_for_previous_kernel();
-    admit_next_kernel();
-
     if (warp >= consumer_warps) {
         if constexpr (needs_registers)
             shrink_registers<40>();
-        if (threadIdx.x == 32 * consumer_warps)
+        if (warp == consumer_warps && is_elected())
             block.produce();
         __syncwarp();
     } else {
@@ -166,38 +267,54 @@ __global__ void __launch_bounds__(2 * Rows + warpgroup_threads, 1)
 // TMA stores a slab as one box, so a slab must not straddle two heads or two sequences.
 template <typename T>
 cudaError_t describe_output(Maps &maps, const Product<T> &p) {
-    maps.has_out = p.out_in_packs && (p.dim == p.n || p.dim % MB_PANEL_WIDTH == 0) &&
+    maps.has_out = sizeof(T) == 2 && p.out_in_packs &&
+                   (p.dim == p.n || p.dim % MB_PANEL_WIDTH == 0) &&
                    (p.seq == p.m || p.seq % slab_rows == 0);
     if (!maps.has_out)
         return cudaSuccess;
-    const int64_t head = int64_t{p.seq} * p.dim, heads = int64_t{p.m / p.seq} * p.heads;
-    return describe_array(maps.out, p.out, {p.dim, p.seq, heads, p.n / (p.heads * p.dim)},
-                          {p.dim, head, heads * head}, slab_rows);
+    const int64_t head = int64_t{p.seq} * p.out_stride;
+    const int64_t heads = mb_batch_count(&p) * (p.m / p.seq) * p.heads;
+    return describe_array<T>(maps.out, p.out, {p.dim, p.seq, heads, p.n / (p.heads * p.dim)},
+                             {p.out_stride, head, heads * head}, slab_rows);
 }
 
-template <typename T, bool BAlongN>
-auto kernel_for(const mb_tiling &tiling) {
+template <typename T, bool... Layout>
+auto kernel_for_tile(const mb_tiling &tiling) {
     if (tiling.rows == 64)
-        return tiling.columns == 64 ? multiply_specialized<T, 64, 64, BAlongN>
-                                    : multiply_specialized<T, 64, 128, BAlongN>;
-    return tiling.columns == 64    ? multiply_specialized<T, 128, 64, BAlongN>
-           : tiling.columns == 128 ? multiply_specialized<T, 128, 128, BAlongN>
-           : tiling.columns == 192 ? multiply_specialized<T, 128, 192, BAlongN>
-                                   : multiply_specialized<T, 128, 256, BAlongN>;
+        return tiling.columns == 64    ? multiply_specialized<T, 64, 64, Layout...>
+               : tiling.columns == 128 ? multiply_specialized<T, 64, 128, Layout...>
+                                       : multiply_specialized<T, 64, 192, Layout...>;
+    return tiling.columns == 64    ? multiply_specialized<T, 128, 64, Layout...>
+           : tiling.columns == 128 ? multiply_specialized<T, 128, 128, Layout...>
+           : tiling.columns == 192 ? multiply_specialized<T, 128, 192, Layout...>
+                                   : multiply_specialized<T, 128, 256, Layout...>;
+}
+
+// Where only b lies along K, which no model's products do, a has been turned.
+template <typename T>
+auto kernel_for(const Product<T> &p) {
+    constexpr bool turned = sizeof(T) == 2;
+    return (p.b.along_k   ? kernel_for_tile<T, false, false>
+            : p.a.along_k ? kernel_for_tile<T, turned, false>
+                          : kernel_for_tile<T, turned, turned>)(p.tiling);
 }
 
 } // namespace mb
 
-int mb_launch_matmul_specialized(const mb_plan *plan, void *, void *stream) {
+int mb_launch_matmul_specialized(const mb_plan *plan, void *workspace, void *stream) {
     using namespace mb;
-    return with_16_bit_product(*plan, [&](auto element, auto product, auto along_n) {
+    return with_narrow_dtype(plan->work.dtype, [&](auto element) {
+        using T = decltype(element);
+        const Product<T> product(*plan);
+        const Parts parts(product, workspace);
         Maps maps;
-        const Shape shape = shape_of(*plan);
         cudaError_t error = describe_inputs(maps, product);
         if (!error)
             error = describe_output(maps, product);
-        return error ? error
-                     : launch(kernel_for<decltype(element), along_n>(plan->tiling), shape, stream,
-                              maps, product);
+        if (!error)
+            error = launch(kernel_for(product), shape_of(*plan), stream, maps, product, parts);
+        return error || !parts.cut
+                   ? error
+                   : launch_add_parts(product, parts, plan->dependent_launch, stream);
     });
 }

@@ -10,15 +10,14 @@
 
 namespace mb {
 
-[[maybe_unused]] constexpr int split_warps = 4, split_stages = MB_SPLIT_STAGES,
-                               quads = slab_sums / 4;
+[[maybe_unused]] constexpr int split_warps = 4, split_stages = MB_SPLIT_STAGES;
 
 template <typename T, bool BAlongN>
 __global__ void __launch_bounds__(warpgroup_threads + 32, 2)
     multiply_in_parts(const __grid_constant__ Maps maps, const __grid_constant__ Product<T> p) {
 #if MB_HAS_WGMMA
-    using Inputs = Stage<MB_SPLIT_SIDE, MB_SPLIT_SIDE, BAlongN>;
-    using Letter = float4[quads][32];
+    using Inputs = Stage<MB_SPLIT_SIDE, MB_SPLIT_SIDE>;
+    using Letter = float4[slab_quads][32];
     __shared__ Ring<split_stages> ring;
     __shared__ uint64_t delivered[split_warps];
     const int parts = p.tiling.parts, rank = blockIdx.x & (parts - 1);
@@ -34,25 +33,43 @@ __global__ void __launch_bounds__(warpgroup_threads + 32, 2)
         barrier_expect(delivered + warp, parts * sizeof(Letter));
     }
     __syncthreads();
-    cluster_arrive();
-    wait_for_previous_kernel();
-    admit_next_kernel();
+    if (parts > 1)
+        cluster_arrive();
 
     Turn turn;
     if (warp == split_warps) {
-        const int bytes = (min(p.m, MB_SPLIT_SIDE) + MB_SPLIT_SIDE) * MB_ROW_BYTES;
-        for (int step = first; lane == 0 && step < end; step++, turn.advance(split_stages))
-            Inputs(turn.stage)
-                .request(maps, ring.claim(turn, bytes), corner, step * MB_PANEL_WIDTH);
+        if (is_elected()) {
+            const Sources sources = sources_of(maps, p, corner);
+            const int bytes = (min(p.m, MB_SPLIT_SIDE) + MB_SPLIT_SIDE) * MB_ROW_BYTES;
+            const int ahead = p.constant_b ? min(end - first, split_stages) : 0; // of the wait
+#pragma unroll 1
+            for (int i = 0; i < ahead; i++)
+                sources.b.request<MB_SPLIT_SIDE, !BAlongN>(Inputs(i).b(0), ring.claim({i}, bytes),
+                                                           (first + i) * MB_PANEL_WIDTH);
+            wait_for_previous_kernel();
+            admit_next_kernel();
+#pragma unroll 1
+            for (int step = first; step < end; step++, turn.advance(split_stages)) {
+                const Inputs inputs(turn.stage);
+                const int done = step * MB_PANEL_WIDTH;
+                if (step - first < ahead)
+                    sources.a.request<MB_SPLIT_SIDE, true>(inputs.a, ring.filled + turn.stage,
+                                                           done);
+                else
+                    inputs.request<BAlongN>(sources, ring.claim(turn, bytes), done);
+            }
+        }
         __syncwarp();
-        cluster_wait();
+        if (parts > 1)
+            cluster_wait();
         return;
     }
+    wait_for_previous_kernel();
     const float2 biases = p.slab_biases(corner.column);
     float sums[slab_sums];
     for (int step = first, last_stage = 0; step < end; step++, turn.advance(split_stages)) {
         ring.wait(turn);
-        Inputs(turn.stage).template start_wgmma<T>(sums, 0, step > first);
+        Inputs(turn.stage).template start_wgmma<T, BAlongN>(sums, 0, step > first);
         wgmma_wait<1>();
         if (step > first)
             ring.release(last_stage);
@@ -63,12 +80,13 @@ __global__ void __launch_bounds__(warpgroup_threads + 32, 2)
 
     const int top = corner.row + slab_rows * warp, owner = warp & (parts - 1);
     Letter *inbox = shared_pointer<Letter>(Inputs(split_stages).a.start) + (warp - owner);
-    cluster_wait();
+    if (parts > 1)
+        cluster_wait();
     if (top >= p.m)
         return;
     if (parts > 1) {
 #pragma unroll
-        for (int i = 0; i < quads; i++)
+        for (int i = 0; i < slab_quads; i++)
             send_to_peer(&inbox[rank][i][lane], delivered + warp, owner,
                          {sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]});
         if (owner != rank)
@@ -76,7 +94,7 @@ __global__ void __launch_bounds__(warpgroup_threads + 32, 2)
         barrier_wait_for_peers(delivered + warp);
         for (int from = 0; from < parts; from++) {
 #pragma unroll
-            for (int i = 0; i < quads; i++) {
+            for (int i = 0; i < slab_quads; i++) {
                 const float4 quad = inbox[from][i][lane];
                 const float values[] = {quad.x, quad.y, quad.z, quad.w};
 #pragma unroll
@@ -86,7 +104,8 @@ __global__ void __launch_bounds__(warpgroup_threads + 32, 2)
         }
         __syncwarp();
     }
-    p.store_sums(Panel{shared_address(inbox + owner)}, top, corner.column, sums, biases);
+    p.store_sums(Panel{shared_address(inbox + owner)}, {top, corner.column, corner.batch}, sums,
+                 biases);
 #endif
 }
 

@@ -54,7 +54,8 @@ struct Share {
     }
 };
 
-template <typename T, bool BAlongN, bool Swizzled>
+// Batches and long sums take registers, so only the `General` kernel has them.
+template <typename T, bool BAlongN, bool Swizzled, bool General>
 __global__ void __launch_bounds__(tile_threads, 2) multiply_tiles(const Product<T> p) {
     __shared__ Sheet<Swizzled> a_sheets[2];
     __shared__ Sheet<Swizzled && !BAlongN> b_sheets[2];
@@ -63,38 +64,46 @@ __global__ void __launch_bounds__(tile_threads, 2) multiply_tiles(const Product<
     const int top = warp / 4 * 64 + lane / 4 * 4, left = warp % 4 * 32 + lane % 4 * 4;
     Share<T, true> a_share;
     Share<T, !BAlongN> b_share;
-    float sums[8][8] = {};
+    const Matrix<T> a_rows = General ? p.a_of(corner.batch) : p.a_lines;
+    const Matrix<T> b_rows = General ? p.b_of(corner.batch) : p.b_lines;
+    float sums[8 * 8] = {};
 
     wait_for_previous_kernel();
-    a_share.fetch(p.a, corner.row, 0);
-    b_share.fetch(p.b, corner.column, 0);
-    for (int done = 0, turn = 0; done < p.k; done += depth, turn ^= 1) {
-        a_share.put(a_sheets[turn]);
-        b_share.put(b_sheets[turn]);
-        __syncthreads();
-        a_share.fetch(p.a, corner.row, done + depth);
-        b_share.fetch(p.b, corner.column, done + depth);
+    a_share.fetch(a_rows, corner.row, 0);
+    b_share.fetch(b_rows, corner.column, 0);
+    int turn = 0;
+    const auto multiply = [&](int from, int to) {
+        for (int done = from; done < to; done += depth, turn ^= 1) {
+            a_share.put(a_sheets[turn]);
+            b_share.put(b_sheets[turn]);
+            __syncthreads();
+            a_share.fetch(a_rows, corner.row, done + depth);
+            b_share.fetch(b_rows, corner.column, done + depth);
 #pragma unroll
-        for (int step = 0; step < depth; step++) {
-            float a[8], b[8];
-            a_sheets[turn].read(a, step, top, 32);
-            b_sheets[turn].read(b, step, left, 16);
+            for (int step = 0; step < depth; step++) {
+                float a[8], b[8];
+                a_sheets[turn].read(a, step, top, 32);
+                b_sheets[turn].read(b, step, left, 16);
 #pragma unroll
-            for (int i = 0; i < 64; i++)
-                sums[i / 8][i % 8] = fmaf(a[i / 8], b[i % 8], sums[i / 8][i % 8]);
+                for (int i = 0; i < 64; i++)
+                    sums[i] = fmaf(a[i / 8], b[i % 8], sums[i]);
+            }
         }
-    }
+    };
+    if constexpr (General)
+        SetAside<8 * 8>().in_runs(sums, p.k, p.run, multiply);
+    else
+        multiply(0, p.k);
 
-    // The rows move up in turn, so that one copy of the epilogue serves all eight.
+        // The rows move up in turn, so that one copy of the epilogue serves all eight.
 #pragma unroll 1
     for (int i = 0; i < 8; i++) {
 #pragma unroll
         for (int j = 0; j < 8; j++)
-            p.store(corner.row + top + i / 4 * 32 + i % 4,
-                    corner.column + left + j / 4 * 16 + j % 4, sums[0][j]);
+            p.store(moved(corner, top + i / 4 * 32 + i % 4, left + j / 4 * 16 + j % 4), sums[j]);
 #pragma unroll
         for (int j = 0; j < 56; j++)
-            sums[j / 8][j % 8] = sums[j / 8 + 1][j % 8];
+            sums[j] = sums[j + 8];
     }
 }
 
@@ -103,11 +112,16 @@ __global__ void __launch_bounds__(tile_threads, 2) multiply_tiles(const Product<
 int mb_launch_matmul_tiled(const mb_plan *plan, void *, void *stream) {
     using namespace mb;
     return with_narrow_dtype(plan->work.dtype, [&](auto element) {
-        return with_flag(!plan->work.product.b_transposed, [&](auto along_n) {
+        return with_flag(!plan->work.product.b.along_k, [&](auto along_n) {
             using T = decltype(element);
-            const auto kernel = plan->variant == MB_SWIZZLED ? multiply_tiles<T, along_n, true>
-                                                             : multiply_tiles<T, along_n, false>;
-            return launch(kernel, shape_of(*plan), stream, Product<T>(*plan));
+            const Product<T> p(*plan);
+            return with_flag(p.k > p.run || mb_batch_count(&p) > 1, [&](auto is_general) {
+                constexpr bool turned = decltype(along_n)::value;
+                return launch(plan->variant == MB_SWIZZLED
+                                  ? multiply_tiles<T, turned, true, is_general>
+                                  : multiply_tiles<T, turned, false, is_general>,
+                              shape_of(*plan), stream, p);
+            });
         });
     });
 }

@@ -9,15 +9,16 @@ template <typename T, bool BAlongN>
 __global__ void __launch_bounds__(2 * warpgroup_threads, 2)
     multiply_by_wgmma(const __grid_constant__ Maps maps, const Product<T> p) {
 #if MB_HAS_WGMMA
-    using Inputs = Stage<MB_BLOCK_SIDE, MB_BLOCK_SIDE, BAlongN>;
+    using Inputs = Stage<MB_BLOCK_SIDE, MB_BLOCK_SIDE>;
     constexpr int stages = MB_PLAIN_STAGES;
     __shared__ uint64_t filled[stages];
     const mb_tile corner = p.corner(blockIdx.x);
+    const Sources sources = sources_of(maps, p, corner);
     const int warp = warp_index();
     const auto request = [&](int stage, int done) {
-        if (threadIdx.x == 0 && done < p.k) {
+        if (warp == 0 && done < p.k && is_elected()) {
             barrier_expect(filled + stage, Inputs::bytes);
-            Inputs(stage).request(maps, filled + stage, corner, done);
+            Inputs(stage).template request<BAlongN>(sources, filled + stage, done);
         }
         __syncwarp();
     };
@@ -32,7 +33,7 @@ __global__ void __launch_bounds__(2 * warpgroup_threads, 2)
     Turn turn;
     for (int done = 0; done < p.k; done += MB_PANEL_WIDTH, turn.advance(stages)) {
         barrier_wait(filled + turn.stage, turn.lap);
-        Inputs(turn.stage).template start_wgmma<T>(sums, warp / 4, done > 0);
+        Inputs(turn.stage).template start_wgmma<T, BAlongN>(sums, warp / 4, done > 0);
         wgmma_wait<0>();
         __syncthreads();
         request(turn.stage, done + stages * MB_PANEL_WIDTH);
@@ -40,9 +41,9 @@ __global__ void __launch_bounds__(2 * warpgroup_threads, 2)
     pin(sums);
 #pragma unroll
     for (int i = 0; i < Inputs::squares; i++) {
-        const int left = corner.column + 64 * i;
-        p.store_sums(Panel{first_panel()}.down(slab_rows * warp), corner.row + slab_rows * warp,
-                     left, sums + slab_sums * i, p.slab_biases(left));
+        const mb_tile slab = moved(corner, slab_rows * warp, 64 * i);
+        p.store_sums(Panel{first_panel()}.down(slab_rows * warp), slab, sums + slab_sums * i,
+                     p.slab_biases(slab.column));
     }
 #endif
 }

@@ -19,12 +19,14 @@ struct PaddedPanel {
     }
 };
 
-template <typename T, bool BAlongN>
+template <typename T, bool BAlongN, bool Batched>
 __global__ void __launch_bounds__(wmma_threads, 2) multiply_by_wmma(const Product<T> p) {
 #if __CUDA_ARCH__ >= 800
     using BLayout = std::conditional_t<BAlongN, wmma::row_major, wmma::col_major>;
     __shared__ __align__(32) T a_rows[MB_BLOCK_SIDE][padded_width], b_rows[2][64][padded_width];
     const mb_tile corner = p.corner(blockIdx.x);
+    const Matrix<T> a_all = Batched ? p.a_of(corner.batch) : p.a_lines;
+    const Matrix<T> b_all = Batched ? p.b_of(corner.batch) : p.b_lines;
     const int warp = threadIdx.x / 32, top = warp / 2 * 64, half = warp % 2;
     wmma::fragment<wmma::accumulator, 16, 16, 16, float> sums[4][4];
 #pragma unroll
@@ -33,12 +35,12 @@ __global__ void __launch_bounds__(wmma_threads, 2) multiply_by_wmma(const Produc
 
     wait_for_previous_kernel();
     for (int done = 0; done < p.k; done += MB_PANEL_WIDTH) {
-        fill<MB_BLOCK_SIDE, wmma_threads>(PaddedPanel{shared_address(a_rows)}, p.a, corner.row,
+        fill<MB_BLOCK_SIDE, wmma_threads>(PaddedPanel{shared_address(a_rows)}, a_all, corner.row,
                                           done);
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             const int column = corner.column + 64 * i;
-            fill<64, wmma_threads>(PaddedPanel{shared_address(b_rows[i])}, p.b,
+            fill<64, wmma_threads>(PaddedPanel{shared_address(b_rows[i])}, b_all,
                                    BAlongN ? done : column, BAlongN ? column : done);
         }
         __syncthreads();
@@ -69,8 +71,7 @@ __global__ void __launch_bounds__(wmma_threads, 2) multiply_by_wmma(const Produc
         __syncwarp();
 #pragma unroll 1
         for (int at = lane_index(); at < slab_rows * 64; at += 32)
-            p.store(corner.row + top + 16 * i + at / 64, corner.column + 64 * half + at % 64,
-                    slab[at]);
+            p.store(moved(corner, top + 16 * i + at / 64, 64 * half + at % 64), slab[at]);
         __syncwarp();
     }
 #endif
@@ -81,7 +82,9 @@ __global__ void __launch_bounds__(wmma_threads, 2) multiply_by_wmma(const Produc
 int mb_launch_matmul_wmma(const mb_plan *plan, void *, void *stream) {
     using namespace mb;
     return with_16_bit_product(*plan, [&](auto element, auto product, auto along_n) {
-        return launch(multiply_by_wmma<decltype(element), along_n>, shape_of(*plan), stream,
-                      product);
+        using T = decltype(element);
+        return launch(mb_batch_count(&product) > 1 ? multiply_by_wmma<T, along_n, true>
+                                                   : multiply_by_wmma<T, along_n, false>,
+                      shape_of(*plan), stream, product);
     });
 }

@@ -1,5 +1,6 @@
 // swiglu and geglu: activation(gate) * up, in three passes; and their gradients, in five.
 #include "common/gelu.cuh"
+#include "common/silu.cuh"
 #include "pointwise/map.cuh"
 
 namespace mb {
@@ -8,8 +9,7 @@ namespace mb {
 struct Silu {
     template <typename T>
     __device__ static float2 at(float x) {
-        const float share = sizeof(T) == 2 ? quick_reciprocal(1 + quick_exp2(-float(M_LOG2E) * x))
-                                           : 1 / (1 + expf(-x));
+        const float share = logistic<T>(x);
         return {x * share, share * fmaf(x, 1 - share, 1)};
     }
 };

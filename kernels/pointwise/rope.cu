@@ -12,7 +12,14 @@ __device__ inline T *head_at(const mb_heads &array, unsigned batch, unsigned hea
            token * array.row_stride;
 }
 
-template <typename T, typename Table, bool Packed>
+// Where a new token's key and value go in their caches; -1 if that is outside them.
+__device__ inline int place_in_cache(const mb_rotary &p, unsigned batch, unsigned token) {
+    const int64_t place = int64_t{p.key_range[2 * batch + 1]} - p.seq + token;
+    return place >= 0 && place < p.cache_length ? place : -1;
+}
+
+// When it `Caches`, a key's team moves its value too.
+template <typename T, typename Table, bool Packed, bool Caches>
 __global__ void rope(const __grid_constant__ mb_rotary p, int half, unsigned lanes, bool back) {
     const unsigned shift = __ffs(lanes) - 1, heads = p.heads[0] + p.heads[1];
     const unsigned team = blockIdx.x * (blockDim.x >> shift) + (threadIdx.x >> shift);
@@ -27,6 +34,12 @@ __global__ void rope(const __grid_constant__ mb_rotary p, int half, unsigned lan
     if (batch >= p.batch || !strip.has())
         return;
     const Pack<T> halves[] = {strip.load(x), strip.load(x + half)};
+    const bool is_cached = Caches && is_key;
+    const int place = is_cached ? place_in_cache(p, batch, token) : token;
+    Pack<T> values[2];
+#pragma unroll
+    for (int k = 0; is_cached && k < 2; k++)
+        values[k] = strip.load(head_at<T>(p.values, batch, head, token) + k * half);
     const Table *cos = head_at<Table>(p.cos, batch, 0, token);
     const Table *sin = head_at<Table>(p.sin, batch, 0, token);
     Pack<T> turned[2];
@@ -44,8 +57,16 @@ __global__ void rope(const __grid_constant__ mb_rotary p, int half, unsigned lan
         turned[k] = found.rounded();
     }
 #pragma unroll
-    for (int k = 0; k < 2; k++)
-        strip.store(head_at<T>(p.out[is_key], batch, head, token) + k * half, turned[k]);
+    for (int k = 0; k < 2 && !(is_cached && place < 0); k++) {
+        strip.store(head_at<T>(p.out[is_key], batch, head, place) + k * half, turned[k]);
+        if (is_cached)
+            strip.store(head_at<T>(p.value_cache, batch, head, place) + k * half, values[k]);
+    }
+}
+
+template <typename T, typename Table, bool Packed>
+auto rope_for(const mb_rotary &p) {
+    return p.key_range ? rope<T, Table, Packed, true> : rope<T, Table, Packed, false>;
 }
 
 } // namespace mb
@@ -56,8 +77,10 @@ int mb_launch_rope(const mb_plan *plan, void *, void *stream) {
     return with_narrow_dtype(work.dtype, [&](auto element) {
         using T = decltype(element);
         const bool wide = work.rotary.wide_tables;
-        const auto kernel = plan->rows.ragged ? (wide ? rope<T, float, false> : rope<T, T, false>)
-                                              : (wide ? rope<T, float, true> : rope<T, T, true>);
+        const auto kernel =
+            (plan->rows.ragged
+                 ? (wide ? rope_for<T, float, false> : rope_for<T, T, false>)
+                 : (wide ? rope_for<T, float, true> : rope_for<T, T, true>))(work.rotary);
         return launch(kernel, shape_of(*plan), stream, work.rotary, int(work.width / 2),
                       plan->rows.team, work.op == MB_ROPE_BACKWARD);
     });

@@ -187,8 +187,10 @@ def adopt(like: Any, filled: _core.view) -> object:
     return like.__array_namespace__().from_dlpack(filled)
 
 
-def slices(array: Any) -> tuple[object, ...]:
-    """Along the first axis."""
+def slices(array: Any, heads: int, key_heads: int | None) -> tuple[object, ...]:
+    """qkv's output, as q, k and v."""
+    if key_heads:
+        return array[:, :heads], array[:, heads:-key_heads], array[:, -key_heads:]
     if not isinstance(array, _core.view):
         return tuple(array)
     count, *shape = array.shape

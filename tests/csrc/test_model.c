@@ -38,8 +38,9 @@ static void check_blockings(const mb_gpu *gpu, const mb_problem *problem) {
 static void check_choice(const mb_device_facts *facts, const mb_problem *problem) {
     static const int clusters[][2] = {{1, 1}, {2, 1}, {1, 2}};
     const mb_gpu gpu = mb_gpu_of(facts);
-    const mb_product product = {.m = problem->m, .n = problem->n, .k = problem->k};
-    const mb_tiling chosen = mb_choose_tiling(facts, &product, MB_FASTEST);
+    const mb_product product = {
+        .m = problem->m, .n = problem->n, .k = problem->k, .batches = {1, 1}};
+    const mb_tiling chosen = mb_choose_tiling(facts, &product, 2, MB_FASTEST);
     EXPECT(chosen.rows > 0);
     const double least = mb_predict_tiling(&gpu, &mb_fitted_constants, problem, &chosen).total_ms;
     for (int i = 0; i < MB_TILE_CHOICES * 3; i++) {
@@ -65,7 +66,7 @@ int main(void) {
     mb_device_facts slice = *mb_preset(MB_PRESET_COUNT - 1); /* as MIG cuts one */
     slice.processors = 15;
     slice.pin_gbps = 0;
-    EXPECT(mb_choose_tiling(&slice, &(mb_product){.k = 8}, MB_FASTEST).rows > 0);
+    EXPECT(mb_choose_tiling(&slice, &(mb_product){.k = 8}, 2, MB_FASTEST).rows > 0);
     for (int i = 0; i < LENGTHS * LENGTHS * LENGTHS; i++) {
         const mb_problem problem = {lengths[i % LENGTHS], lengths[i / LENGTHS % LENGTHS],
                                     lengths[i / LENGTHS / LENGTHS], 2, 2};

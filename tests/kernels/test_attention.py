@@ -8,6 +8,7 @@ import numpy
 import pytest
 import torch
 import torch.nn.functional as F
+from attentions import assert_within, dropout_factors, for_each_query_head, operands, philox, sizes
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import membench
@@ -16,7 +17,7 @@ from membench import _core, attention
 from products import HALVES, Guarded, assert_none, integers, padded, randn, refusals, shifted
 
 gpu = pytest.mark.gpu
-VARIANTS = list(_core.PRODUCT_OPS["attention"]["gpu_variants"])
+VARIANTS = ["mma", "wgmma"]  # for many queries
 DIMS = [64, 128]
 MASKS = [False, True]
 
@@ -35,15 +36,6 @@ def variant(request):
         pytest.skip("needs Hopper code")
     torch.manual_seed(0)
     return request.param
-
-
-def operands(batch, heads, queries, keys, dim, dtype=torch.bfloat16, key_heads=None):
-    q = randn(batch, heads, queries, dim, dtype=dtype)
-    return [q, *(randn(batch, key_heads or heads, keys, dim, dtype=dtype) for _ in "kv")]
-
-
-def for_each_query_head(x, q):
-    return x.repeat_interleave(q.shape[1] // x.shape[1], 1)
 
 
 def exact_attention(q, k, v, causal=False, scale=None, kept=1):
@@ -66,17 +58,6 @@ def flash(q, k, v, causal=False, scale=None):
     fresh = (x.clone(memory_format=torch.contiguous_format) for x in (q, k, v))
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
         return F.scaled_dot_product_attention(*fresh, is_causal=causal, scale=scale)
-
-
-def sizes(x):
-    """The largest value, and the root mean square."""
-    return torch.stack([x.abs().max(), x.square().mean().sqrt()])
-
-
-def assert_within(limits, got, exact, case):
-    error = got - exact
-    assert_none(~(error.abs() <= limits[0]), f"{case}, with room for {limits[0]:.3g}")
-    assert sizes(error)[1] <= limits[1], f"{case}: the root mean square error is too large"
 
 
 def assert_accurate(got, case, q, k, v, causal=False, scale=None):
@@ -167,7 +148,7 @@ def test_misaligned_operands_fall_back_to_mma_and_shared_heads_do_not(variant):
 
 
 def test_a_refused_call_draws_no_seed():
-    x = randn(1, 1, 8, 32, device="cpu")
+    x = randn(1, 1, 8, 36, device="cpu")
     before = torch.get_rng_state()
     with pytest.raises(ValueError, match="head size"):
         attention(x, x, x, dropout=0.1)
@@ -261,30 +242,10 @@ def test_it_allocates_only_its_output(variant):
     assert outside_torch() - outside < 2**26
 
 
-def philox(counter, key, rounds=7):
-    """Philox4x32, on arrays of 32-bit words."""
-    a, b, c, d = (numpy.asarray(word, numpy.uint64) for word in counter)
-    for step in range(rounds):
-        low, high = (key[0] + step * 0x9E3779B9) % 2**32, (key[1] + step * 0xBB67AE85) % 2**32
-        left, right = a * numpy.uint64(0xD2511F53), c * numpy.uint64(0xCD9E8D57)
-        a, b, c, d = right >> 32 ^ b ^ low, right % 2**32, left >> 32 ^ d ^ high, left % 2**32
-    return numpy.stack(numpy.broadcast_arrays(a, b, c, d))
-
-
 def test_the_tests_own_philox_gives_the_published_answers():
     assert philox([0] * 4, [0] * 2).tolist() == [0x5F6FB709, 0x0D893F64, 0x4F121F81, 0x4F730A48]
     ones = philox([2**32 - 1] * 4, [2**32 - 1] * 2, rounds=10)
     assert ones.tolist() == [0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD]
-
-
-def dropout_factors(batch, heads, queries, keys, dropout, seed):
-    """What each weight is multiplied by, from the documented rule."""
-    n, i, j = numpy.ogrid[: batch * heads, :queries, :keys]
-    words = philox((numpy.arange(keys // 32 * 4 + 4), i, n, 0), (seed % 2**32, seed >> 32))
-    word = words[j % 32 // 8, n, i, j // 32 * 4 + j % 8 // 2].astype(numpy.int64)
-    kept = (word >> 16 * (j % 2)) % 2**16 >= min(round(dropout * 2**16), 2**16 - 1)
-    factors = torch.as_tensor(kept, device="cuda").double() / (1 - dropout)
-    return factors.view(batch, heads, queries, keys)
 
 
 @pytest.mark.parametrize(
@@ -396,11 +357,15 @@ def with_options(**options):
     return lambda q, k, out: attention(q, k, k, out=out, **options)
 
 
+def with_range(*shape, dtype=torch.int32):
+    return lambda q, k, out: attention(q, k, k, out=out, key_range=q.new_ones(shape, dtype=dtype))
+
+
 # Each takes q and out (2, 4, 8, 64), and k (2, 2, 16, 64).
 @refusals(
     [
-        (ValueError, "64.*128", lambda q, k, out: attention(*[q[..., :32]] * 3)),
-        (ValueError, "64.*128", lambda q, k, out: attention(*[q.view(2, 4, 2, 256)] * 3)),
+        (ValueError, "8, up to 256", lambda q, k, out: attention(*[q[..., :36]] * 3)),
+        (ValueError, "8, up to 256", lambda q, k, out: attention(*[q.view(2, 4, 1, 512)] * 3)),
         (ValueError, r"q.*\(4, 8, 64\)", lambda q, k, out: attention(q[0], k[0], k[0])),
         (ValueError, r"k.*\(1, 2, 16, 64\)", lambda q, k, out: attention(q, k[:1], k[:1])),
         (ValueError, r"\bk\b", lambda q, k, out: attention(q, *[k.view(2, 2, 8, 128)] * 2)),
@@ -427,7 +392,17 @@ def with_options(**options):
             r"\bout\b",
             lambda q, k, out: attention(q, k, k, out=out.as_strided(q.shape, (2048, 256, 64, 1))),
         ),
-        (ValueError, "k requires grad", lambda q, k, out: attention(q, k.requires_grad_(), k)),
+        (
+            ValueError,
+            "k requires grad",
+            lambda q, k, out: attention(q, k.requires_grad_(), k, out=out),
+        ),
+        (TypeError, "or 'last', not str", with_options(causal="first")),
+        (TypeError, "aligns_last", with_options(aligns_last=True)),
+        (TypeError, "key_range.*int64.*int32", with_range(2, 2, dtype=torch.int64)),
+        (TypeError, "key_range.*float32", with_range(2, 2, dtype=torch.float32)),
+        (ValueError, r"key_range.*\(batch, 2\)", with_range(2)),
+        (ValueError, r"key_range has shape \(1, 2\)", with_range(1, 2)),
         (ValueError, "dropout", with_options(dropout=1)),
         (ValueError, "dropout", with_options(dropout=-0.1)),
         (ValueError, "dropout", with_options(dropout=math.nan)),

@@ -7,23 +7,31 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from matmuls import (
+    ACTIVATIONS,
+    IN_FLOAT32,
+    LAYOUTS,
+    NEED_ALIGNMENT,
+    NEED_HOPPER,
+    RUNGS,
+    TILINGS,
+    assert_close,
+    assert_exact,
+    assert_planned,
+    can_run,
+    dtypes_of,
+    exact_product,
+    gpu,
+    guarded_product,
+    laid_out,
+    on,
+)
 
 import membench
 import products
 from membench import _core, matmul, qkv
 from products import HALVES, Guarded, assert_none, integers, padded, randn, refusals, shifted
 from support import python
-
-gpu = pytest.mark.gpu
-RUNGS = list(_core.PRODUCT_OPS["matmul"]["gpu_variants"])
-IN_FLOAT32 = RUNGS[: RUNGS.index("wmma")]
-NEED_ALIGNMENT = RUNGS[RUNGS.index("pipelined") :]
-NEED_HOPPER = RUNGS[RUNGS.index("tma") :]
-TILES = ["128x256", "128x192", "128x128", "128x64", "64x128", "64x64"]
-TILINGS = ["specialized:64x128", *(f"persistent:{tile}" for tile in TILES)]
-TILINGS += [f"multicast:{tile}:{cluster}" for tile in TILES for cluster in ("2x1", "1x2")]
-ACTIVATIONS = {None: lambda x: x, "relu": F.relu, "gelu": F.gelu}
-LAYOUTS = ["row-major", "transposed"]
 
 # Every side is 1, a prime, and a tile and its neighbours, beside several values of the others.
 _SIDES = [1, 2, 7, 15, 16, 17, 31, 33, 63, 64, 65, 127, 128, 129, 191, 193, 255, 256, 257, 521]
@@ -32,70 +40,6 @@ RAGGED = [
     for index, m in enumerate(_SIDES)
     for n_step, k_step in ((0, 0), (7, 13), (11, 5))
 ] + [(256, 512, 1024), (130, 264, 4099), (1031, 1033, 72)]
-
-
-def can_run(variant):
-    try:
-        _core.describe("matmul", randn(256, 256), randn(256, 256), variant=variant)
-    except ValueError:
-        return False
-    return True
-
-
-@pytest.fixture
-def variant(request):
-    if str(request.param).split(":")[0] in NEED_HOPPER and not can_run("tma"):
-        pytest.skip("needs Hopper code")
-    torch.manual_seed(0)
-    return request.param
-
-
-def on(variants):
-    return lambda test: gpu(pytest.mark.parametrize("variant", variants, indirect=True)(test))
-
-
-def dtypes_of(variant):
-    return HALVES + [torch.float32] * (variant is None or variant in IN_FLOAT32)
-
-
-def laid_out(b, layout, place=padded):
-    return place(b) if layout == "row-major" else place(b.T).T
-
-
-def assert_planned(planned, variant, case):
-    assert variant in (None, planned, planned.split(":")[0]), f"{case}: {planned} was planned"
-
-
-def exact_product(a, b, bias=None, activation=None):
-    return ACTIVATIONS[activation](a.double() @ b.double() + (0 if bias is None else bias.double()))
-
-
-def assert_exact(got, case, *operands):
-    """Sums of small integers are exact in float32, so only the last rounding remains."""
-    expected = exact_product(*operands).to(operands[0].dtype)
-    assert (got.shape, got.dtype) == (expected.shape, expected.dtype), case
-    assert_none(got != expected, case)
-
-
-def assert_close(got, case, a, b, bias=None, activation=None):
-    """Half of the last place, and the errors of float32 sums. TF32 would be far outside."""
-    exact, limits = exact_product(a, b, bias, activation), torch.finfo(a.dtype)
-    terms = exact_product(a.abs(), b.abs(), None if bias is None else bias.abs())
-    slack = 0.51 * limits.eps * (exact.abs() + limits.tiny) + 2**-18 * terms
-    if activation == "gelu":  # the tanh form is up to 5e-4 away
-        slack = 2 * slack + 2e-5
-    assert_none(~((got - exact).abs() <= slack), case)
-
-
-def guarded_product(case, a, b, *epilogue, variant, offset=0, is_planned=True):
-    guarded = Guarded((*a.shape[:-1], b.shape[1]), a.dtype, offset)
-    if is_planned:
-        planned = _core.describe("matmul", a, b, *epilogue, out=guarded.out, variant=variant)[
-            "variant"
-        ]
-        assert_planned(planned, variant, case)
-    assert matmul(a, b, *epilogue, out=guarded.out, variant=variant) is guarded.out
-    return guarded.result(case)
 
 
 @on([None, *RUNGS])
@@ -118,7 +62,7 @@ def test_random_data_and_every_epilogue_against_float64(variant):
         a = padded(randn(m, k, dtype=dtype))
         b = laid_out(randn(k, n, dtype=dtype) * (2 / math.sqrt(k)), layout)
         bias = shifted(randn(n, dtype=dtype), layout == "transposed")
-        for epilogue in [(), (bias,), (bias, "relu"), (bias, "gelu"), (None, "gelu")]:
+        for epilogue in [(), (bias,), (None, "gelu"), *((bias, a) for a in ACTIVATIONS if a)]:
             named = ["bias" if item is bias else item for item in epilogue]
             case = f"{m} x {n} x {k} {dtype}, b {layout}, {named}"
             got = guarded_product(case, a, b, *epilogue, variant=variant)
@@ -161,16 +105,14 @@ def test_a_tiling_on_less_than_a_tile_and_just_more(variant):
 
 
 @on([None, *RUNGS])
-def test_misaligned_operands_fall_back_to_mma(variant):
+def test_misaligned_operands_keep_their_variant(variant):
     places = {"odd stride": partial(padded, odd=True)}
     places |= {f"{offset} elements in": partial(shifted, offset=offset) for offset in (1, 4)}
-    expected = "mma" if variant is None or variant in NEED_ALIGNMENT else variant
     for (how, place), layout, who in itertools.product(places.items(), LAYOUTS, "ab"):
         a = (place if who == "a" else padded)(integers(136, 200))
         b = laid_out(integers(200, 264), layout, place if who == "b" else padded)
         case = f"{who} {how}, b {layout}"
-        assert_planned(_core.describe("matmul", a, b, variant=variant)["variant"], expected, case)
-        assert_exact(guarded_product(case, a, b, variant=variant, is_planned=False), case, a, b)
+        assert_exact(guarded_product(case, a, b, variant=variant), case, a, b)
 
 
 @on([None, *RUNGS])
@@ -330,7 +272,7 @@ def test_the_planner():
     assert (
         _core.describe("qkv", a, b.T[:1536].contiguous(), heads=4)["flops"] == 2 * 4096 * 1536 * 512
     )
-    for rung in RUNGS[len(IN_FLOAT32) :]:
+    for rung in {*RUNGS, "streamed"} - {*IN_FLOAT32}:
         with pytest.raises((TypeError, ValueError), match=rung):
             matmul(a.float(), b.float(), variant=rung)
 
@@ -376,16 +318,25 @@ def test_qkv_is_a_linear_layer_split_into_heads(shape):
     [
         (ValueError, r"\(16, 32\)", lambda a, b, out: matmul(a, b[:24], out=out)),
         (ValueError, r"\bb\b.*\(32,\)", lambda a, b, out: matmul(a, b[:, 0].clone())),
-        (ValueError, r"\bb\b.*\(1, 32, 16\)", lambda a, b, out: matmul(a, b[None])),
+        (ValueError, r"\bb\b.*2 to 4 axes", lambda a, b, out: matmul(a, b[None, None, None])),
+        (ValueError, r"\ba\b.*b is a batch", lambda a, b, out: matmul(a[0], b[None])),
+        (
+            ValueError,
+            "not broadcast",
+            lambda a, b, out: matmul(a.view(4, 8, 16), b.view(2, 16, 16)),
+        ),
+        (ValueError, "second last", lambda a, b, out: matmul(a, b.view(2, 16, 16))),
         (ValueError, r"\ba\b.*\(\)", lambda a, b, out: matmul(a[0, 0], b)),
-        (ValueError, r"\ba\b", lambda a, b, out: matmul(b.T, b, out=out)),
         (ValueError, r"\ba\b", lambda a, b, out: matmul(a[:, ::2], b[:16], out=out)),
-        (ValueError, r"\ba\b", lambda a, b, out: matmul(a.view(4, 4, 32)[:, :3], b)),
+        (ValueError, r"\ba\b", lambda a, b, out: matmul(a.view(2, 2, 2, 2, 32)[:, :1], b)),
+        (TypeError, "accumulate.*out must", lambda a, b, out: matmul(a, b, accumulate=True)),
+        (TypeError, "accumulate.*Tensor", lambda a, b, out: matmul(a, b, accumulate=out)),
+        (TypeError, "at most 5 positional", lambda a, b, out: matmul(a, b, None, None, out, True)),
         (ValueError, r"\bb\b", lambda a, b, out: matmul(a, b[:, ::2])),
         (ValueError, r"bias.*\(32,\)", lambda a, b, out: matmul(a, b, a[0], out=out)),
         (ValueError, r"bias.*\(1, 16\)", lambda a, b, out: matmul(a, b, b[:1], out=out)),
         (ValueError, "bias is not contiguous", lambda a, b, out: matmul(a, b, a[:, 0])),
-        (ValueError, "gelu.*'silu'", lambda a, b, out: matmul(a, b, None, "silu", out)),
+        (ValueError, "silu.*'tanh'", lambda a, b, out: matmul(a, b, None, "tanh", out)),
         (TypeError, "activation", lambda a, b, out: matmul(a, b, None, F.relu, out)),
         (TypeError, "b has dtype float16", lambda a, b, out: matmul(a, b.half(), out=out)),
         (TypeError, "bias has dtype float32", lambda a, b, out: matmul(a, b, b[0].float())),
@@ -402,9 +353,10 @@ def test_qkv_is_a_linear_layer_split_into_heads(shape):
             "out overlaps a",  # only in its last rows, which its element count does not reach
             lambda a, b, out: matmul(a[:, :8], b[:8], out=a.view(32, 16)[16:]),
         ),
-        (ValueError, "b requires grad", lambda a, b, out: matmul(a, b.requires_grad_())),
+        (ValueError, "b requires grad", lambda a, b, out: matmul(a, b.requires_grad_(), out=out)),
         (ValueError, "unknown variant 'cub'.*wgmma", lambda a, b, out: matmul(a, b, variant="cub")),
         (ValueError, "96x96", lambda a, b, out: matmul(a, b, variant="persistent:96x96")),
+        (ValueError, "64x64/0", lambda a, b, out: matmul(a, b, variant="persistent:64x64/0")),
         (TypeError, "missing argument 'b'", lambda a, b, out: matmul(a)),
     ]
 )
@@ -422,6 +374,8 @@ def test_matmul_refuses_before_any_launch(device, error, message, call):
         (ValueError, "heads", lambda x, w, out: qkv(x, w, heads=-2)),
         (ValueError, "heads", lambda x, w, out: qkv(x, w, heads=3)),
         (ValueError, "heads", lambda x, w, out: qkv(x, w, heads=2**62)),
+        (ValueError, "key_heads", lambda x, w, out: qkv(x, w, heads=2, key_heads=0)),
+        (ValueError, "twice 1 key heads", lambda x, w, out: qkv(x, w, heads=3, key_heads=1)),
         (ValueError, "weight", lambda x, w, out: qkv(x, w[:16], heads=2)),
         (ValueError, "weight", lambda x, w, out: qkv(x, w.view(48, 4), heads=2)),
         (ValueError, r"x.*\(4, 8\)", lambda x, w, out: qkv(x[0], w, heads=2)),

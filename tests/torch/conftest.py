@@ -7,6 +7,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import references
 from membench import _core
+from membench._base.interop import fresh_seed
 from membench._torch.operators.row import ROWS
 from op_examples import EXAMPLES
 
@@ -38,31 +39,73 @@ def gradients(op, grad, second_grad=None, column_sums=True, **given):
     return first, *(x if column_sums else x[:0] for x in rest)
 
 
+def attend(q, k, v, key_range=None, causal=False, scale=None, dropout=0.0, **more):
+    """Its mask depends on the seed alone, as the kernel's does."""
+    seed = next((int(x) for x in map(more.get, ("seed", "drawn_seed")) if x is not None), None)
+    generator = torch.Generator().manual_seed(
+        fresh_seed() if seed is None and dropout else seed or 0
+    )
+    kept = (torch.rand(*q.shape[:3], k.shape[2], generator=generator) >= dropout) / (1 - dropout)
+    causal = "last" if more.get("aligns_last") else causal
+    return references.attention(q.float(), k.float(), v.float(), causal, scale, key_range, kept).to(
+        q.dtype
+    )
+
+
+def attend_and_save(q, **given):
+    return attend(q, **given), q.new_zeros(q.shape[:3]).float(), q.new_zeros(()).int()
+
+
+def attend_backward(q, k, v, result, grad, statistics, replay, **given):
+    tracked = [x.requires_grad_() for x in (q, k, v)]
+    found = torch.autograd.grad(attend(*tracked, **given), tracked, grad)
+    *_, (shape, _) = _core.describe(
+        "_attention_backward",
+        q.detach(),
+        k.detach(),
+        v.detach(),
+        None,
+        result,
+        grad,
+        statistics,
+        replay,
+    )["outputs"]
+    return *found, torch.zeros(shape)
+
+
+ATTENTION = {
+    "attention": attend,
+    "_attention_saving": attend_and_save,
+    "_attention_backward": attend_backward,
+}
+
+
 def stand_in(row):
     function = getattr(references, row.name, partial(example, row.name))
-    if row.name.endswith("_backward"):
+    if row.name in ATTENTION:
+        function = ATTENTION[row.name]
+    elif row.name.endswith("_backward"):
         function = partial(gradients, row.name[1:].removesuffix("_backward"))
     elif row.name == "_rescale":
         function = lambda x, grad: (x * grad).to(x.dtype)  # noqa: E731
 
-    def kernel(*args, variant=None):
-        given = tree_map_only(
-            torch.Tensor, torch.Tensor.detach, dict(zip(row.kinds, args, strict=False))
-        )
+    def kernel(*args, variant=None, **options):
+        given = tree_map_only(torch.Tensor, torch.Tensor.detach, row.named(args, options))
         with pytest.raises(_core.DeviceError):  # the last check of all
             row.kernel(**given)
         with ThreadPoolExecutor(1) as pool:  # a kernel's own thread has autograd switched off
             results = tree_leaves(pool.submit(function, **given).result())
-        if row.facts["family"] == "rotary":
-            return tuple(torch.empty_like(x).copy_(y) for x, y in zip(args, results, strict=False))
+        if row.facts["family"] in ("rotary", "attention gradient"):
+            laid_out = zip(args[:3], results, strict=False)
+            return *(torch.empty_like(x).copy_(y) for x, y in laid_out), *results[3:]
         return row.packed([x.clone(memory_format=torch.contiguous_format) for x in results])
 
     return kernel
 
 
-def writing(kernel, out, *args, **options):
+def writing(kernel, out, *args, accumulate=False, **options):
     for place, result in zip(out, tree_leaves(kernel(*args, **options)), strict=True):
-        place.copy_(result)
+        place.add_(result) if accumulate else place.copy_(result)
 
 
 @pytest.fixture

@@ -79,12 +79,12 @@ def test_a_tangent_is_never_dropped(device):
 
 
 def test_a_missing_backward_pass_is_named(device, stand_ins):
-    x, weight = inputs_of("qkv", device)
-    result = OPERATORS.qkv(x, weight.requires_grad_(), heads=2)
-    with pytest.raises(NotImplementedError, match="qkv has no backward pass"):
-        result.sum().backward()
-    with pytest.raises(ValueError, match="weight requires grad, and qkv has no backward pass"):
-        membench.qkv(x, weight, heads=2)
+    q, k, cos, sin = inputs_of("rope", device)
+    result = OPERATORS.rope(q, k, cos.requires_grad_(), sin)
+    with pytest.raises(NotImplementedError, match="rope has no gradient for cos"):
+        result[0].sum().backward()
+    with pytest.raises(ValueError, match="cos requires grad, and rope has no backward pass"):
+        membench.rope(q, k, cos, sin)
 
 
 BF16, F32, F64 = torch.bfloat16, torch.float32, torch.float64

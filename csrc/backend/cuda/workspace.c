@@ -6,7 +6,7 @@
 
 #include "backend/cuda/cuda_backend.h"
 
-enum { MAX_STREAMS = 256 };
+enum { MAX_STREAMS = 256, WORTH_SHARING_BYTES = 1 << 20 };
 
 typedef struct {
     int device;
@@ -118,7 +118,8 @@ static void CUDART_CB take_back(void *lent) {
 static cudaError_t lend(int device, size_t bytes, loan **lent) {
     pthread_mutex_lock(&loans_lock);
     loan **link = &returned;
-    while (*link && ((*link)->device != device || (*link)->bytes < bytes))
+    while (*link && ((*link)->device != device || (*link)->bytes < bytes ||
+                     (*link)->bytes / 2 > bytes + WORTH_SHARING_BYTES))
         link = &(*link)->next;
     *lent = *link;
     if (*lent)
@@ -136,15 +137,39 @@ static cudaError_t lend(int device, size_t bytes, loan **lent) {
     return error;
 }
 
+/* Now, and not in the graph. */
+static cudaError_t zero_outside_capture(const loan *lent, size_t bytes) {
+    cudaStream_t aside;
+    cudaError_t error = cudaStreamCreateWithFlags(&aside, cudaStreamNonBlocking);
+    if (error)
+        return error;
+    error = cudaMemsetAsync(lent->data, 0, bytes, aside);
+    if (!error)
+        error = cudaStreamSynchronize(aside);
+    (void)cudaStreamDestroy(aside);
+    return error;
+}
+
 int mb_launch_in_graph_workspace(mb_queue queue, const mb_plan *plan) {
+    /* Launches on one stream of one capture follow each other, so a large loan serves them all. */
+    static _Thread_local struct {
+        unsigned long long capture_id;
+        void *stream;
+        const loan *lent;
+    } last;
+    const bool shares = plan->workspace_bytes >= WORTH_SHARING_BYTES;
+    unsigned long long capture_id;
     enum cudaStreamCaptureStatus capture;
     cudaGraph_t graph = NULL;
     cudaUserObject_t owner;
     loan *lent;
     cudaError_t error =
-        cudaStreamGetCaptureInfo(queue.stream, &capture, NULL, &graph, NULL, NULL, NULL);
+        cudaStreamGetCaptureInfo(queue.stream, &capture, &capture_id, &graph, NULL, NULL, NULL);
     if (error || capture != cudaStreamCaptureStatusActive)
         return (int)(error ? error : cudaErrorStreamCaptureInvalidated);
+    if (shares && last.lent && last.capture_id == capture_id && last.stream == queue.stream &&
+        last.lent->bytes >= plan->workspace_bytes)
+        return mb_launch_plan(plan, last.lent->data, queue.stream);
     error = lend(queue.device, plan->workspace_bytes, &lent);
     if (error)
         return error;
@@ -158,5 +183,11 @@ int mb_launch_in_graph_workspace(mb_queue queue, const mb_plan *plan) {
         (void)cudaUserObjectRelease(owner, 1);
         return error;
     }
-    return mb_launch_plan(plan, lent->data, queue.stream);
+    if (shares) {
+        last.capture_id = capture_id;
+        last.stream = queue.stream;
+        last.lent = lent;
+    }
+    error = plan->counts_replays ? zero_outside_capture(lent, plan->workspace_bytes) : cudaSuccess;
+    return error ? (int)error : mb_launch_plan(plan, lent->data, queue.stream);
 }

@@ -24,7 +24,10 @@
     X(tile_cycles)          /* to drain the tensor cores and round the sums */                     \
     X(step_cycles)          /* the least that a step can take */                                   \
     X(unmerged_share)       /* of the reads that SMs of one GPC have in common */                  \
-    X(padding_cycles)       /* for TMA to fill a row that is out of bounds */
+    X(padding_cycles)       /* for TMA to fill a row that is out of bounds */                      \
+    X(adding_cycles)        /* to start the kernel that adds the parts of K */                     \
+    X(multicast_saving)     /* of the reads that a cluster's blocks have in common */              \
+    X(part_rate)            /* at which parts are stored and read again, for each SM of the GPU */
 
 #define MB_CONSTANT_FIELD(name) double name;
 typedef struct {

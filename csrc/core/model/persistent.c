@@ -16,6 +16,7 @@ typedef struct {
     double busy;          /* the share of SMs at work, on average */
     double tensor, store; /* of a step, and of a tile */
     double total;         /* without the last stores */
+    double adding;        /* of the parts, where K is cut */
 } processor_work;
 
 static inline processor_work in_processor(const mb_gpu *gpu, const mb_constants *constants,
@@ -24,21 +25,29 @@ static inline processor_work in_processor(const mb_gpu *gpu, const mb_constants 
     const int at_once = gpu->processors > cluster ? gpu->processors / cluster : 1;
     const int64_t down = pieces(problem->m, tiling->rows * tiling->cluster_rows);
     const int64_t across = pieces(problem->n, tiling->columns * tiling->cluster_columns);
-    const int64_t waves = (down * across + at_once - 1) / at_once;
+    const int64_t turns = (down * across + at_once - 1) / at_once;
+    const uint32_t steps = pieces(problem->k, MB_PANEL_WIDTH);
+    const double waves = (double)(turns - 1) + (double)pieces((int)steps, tiling->parts) / steps;
     processor_work work = {
         .walk = {(double)down, (double)across, tiling->band, at_once},
         .cluster = cluster,
-        .steps = pieces(problem->k, MB_PANEL_WIDTH),
-        .waves = (double)waves,
-        .busy = (double)(down * across) / (double)(waves * at_once),
+        .steps = steps,
+        .waves = waves,
+        .busy = (double)(down * across) / (waves * at_once),
         .store = mb_least(tiling->rows, problem->m) * tiling->columns * problem->output_bytes /
                  constants->store_rate,
     };
     work.tensor = 2.0 * tiling->rows * tiling->columns * MB_PANEL_WIDTH / gpu->tensor_flops *
                   (1 + constants->tensor_sag * work.busy);
-    const double tile =
-        work.steps * mb_most(work.tensor, constants->step_cycles) + constants->tile_cycles;
-    work.total = mb_most(work.waves * tile, (work.waves - 1) * work.store);
+    const double tile = work.steps * mb_most(work.tensor, constants->step_cycles);
+    work.total = mb_most(waves * tile + (double)turns * constants->tile_cycles,
+                         (double)(turns - 1) * work.store);
+    if (tiling->parts > 1) {
+        const double cut = (double)(down * across - (turns - 1) * at_once) * cluster;
+        const double bytes = mb_least(tiling->rows, problem->m) * tiling->columns * sizeof(float);
+        work.adding = constants->adding_cycles +
+                      tiling->parts * cut * bytes / (gpu->processors * constants->part_rate);
+    }
     return work;
 }
 
@@ -47,7 +56,7 @@ typedef struct {
 } memory_work;
 
 /* What a block takes from L2, in rows of K. Neighbours in a GPC that ask for the same line at about
- * the same time may get it in one transfer, and multicast only changes who the neighbours are. */
+ * the same time may get it in one transfer, so multicast mostly changes who the neighbours are. */
 static inline double rows_from_cache(const mb_constants *constants, const mb_problem *problem,
                                      const mb_tiling *tiling, mb_walk walk) {
     const double stacked = walk.down * tiling->cluster_rows;
@@ -55,7 +64,10 @@ static inline double rows_from_cache(const mb_constants *constants, const mb_pro
     const double columns = problem->n / (walk.across * tiling->cluster_columns);
     const double height = mb_least(stacked, (double)GPC_PROCESSORS / tiling->cluster_columns);
     const double merged = rows * height / GPC_PROCESSORS + columns / height;
-    return merged + constants->unmerged_share * (rows + columns - merged);
+    const double saved =
+        (tiling->cluster_columns - 1) * rows + (tiling->cluster_rows - 1) * columns;
+    return merged + constants->unmerged_share * (rows + columns - merged) -
+           constants->multicast_saving * saved;
 }
 
 /* Along one axis, on average over the tiles. */
@@ -88,7 +100,7 @@ static inline memory_work in_memory(const mb_gpu *gpu, const mb_constants *const
 static inline double total_ms(const mb_gpu *gpu, const mb_constants *constants,
                               const processor_work *work, double overlapped) {
     const double cycles =
-        overlapped + work->store + (work->cluster - 1) * constants->cluster_cycles;
+        overlapped + work->store + work->adding + (work->cluster - 1) * constants->cluster_cycles;
     return constants->persistent_launch_us * 1e-3 + cycles * (1e-6 / gpu->ghz);
 }
 
@@ -118,7 +130,7 @@ mb_prediction mb_predict_tiling(const mb_gpu *gpu, const mb_constants *constants
         .load_ms = ms * (mb_most(memory.cache_reads, memory.dram_reads) + memory.padding),
         .latency_ms =
             ms * work.waves * (work.steps * constants->step_cycles + constants->tile_cycles),
-        .store_ms = ms * mb_most(work.waves * work.store, memory.dram_writes),
+        .store_ms = ms * (mb_most(work.waves * work.store, memory.dram_writes) + work.adding),
         .launch_ms = constants->persistent_launch_us * 1e-3,
         .waves = work.waves * work.busy,
     };

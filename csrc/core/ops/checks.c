@@ -149,3 +149,16 @@ mb_status mb_require_elements(mb_role role, const mb_array *array) {
     return MB_FAIL(MB_BAD_TYPE, "%s has dtype %s; it must be int32 or int64", array->name,
                    mb_dtypes[array->dtype].name);
 }
+
+mb_status mb_validate_key_range(const mb_array *q, const mb_array *range) {
+    if (range->absent)
+        return MB_OK;
+    if (range->dtype != MB_INT32)
+        return MB_FAIL(MB_BAD_TYPE, "key_range has dtype %s; it must be int32",
+                       mb_dtypes[range->dtype].name);
+    if (range->ndim != 2 || range->shape[0] != q->shape[0] || range->shape[1] != 2)
+        return MB_FAIL(MB_BAD_VALUE, "key_range has shape %s but q has %s; it must be (batch, 2)",
+                       mb_describe_shape(range).text, mb_describe_shape(q).text);
+    MB_TRY(mb_same_device(q, range));
+    return mb_validate_array(range);
+}

@@ -35,6 +35,8 @@ bool mb_overlap(const mb_array *a, const mb_array *b);
 mb_status mb_require_own_place(const mb_array *input, const mb_array *out);
 mb_status mb_require_same_or_apart(const mb_array *input, const mb_array *out);
 mb_status mb_require_length(const char *what, int64_t length);
+/* A pair of int32 for each of q's batch, if it is given. */
+mb_status mb_validate_key_range(const mb_array *q, const mb_array *range);
 
 enum { MB_PACK_HALVES = MB_PACK_BYTES / 2 }; /* 16-bit elements in a pack */
 

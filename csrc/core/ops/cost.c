@@ -11,18 +11,35 @@ static mb_cost rounded_cost(const mb_work *work, double elements, double flops) 
                      (int64_t)fmin(flops, 0x1p62)};
 }
 
-static mb_cost cost_of_product(const mb_work *work) {
-    const double m = work->product.m, n = work->product.n, k = work->product.k;
-    return rounded_cost(work, m * k + k * n + m * n + (work->bias ? n : 0), 2 * m * n * k);
+/* How many different matrices a factor has. */
+static double matrices_of(const mb_product *p, const mb_factor *factor) {
+    return (factor->batch_strides[0] ? p->batches[0] : 1.0) *
+           (factor->batch_strides[1] ? p->batches[1] : 1.0);
 }
 
-/* A causal mask leaves half of the square that it cuts, as the field counts it. */
+static mb_cost cost_of_product(const mb_work *work) {
+    const mb_product *p = &work->product;
+    const double m = p->m, n = p->n * (1.0 + p->gated), k = p->k, count = (double)mb_batch_count(p);
+    const double factors = matrices_of(p, &p->a) * m * k + matrices_of(p, &p->b) * k * n;
+    const double rows = (work->bias ? n : 0) + (work->weight ? k : 0);
+    return rounded_cost(work, factors + rows + (1 + p->accumulates) * count * m * p->n,
+                        2 * count * m * n * k);
+}
+
+/* A causal mask leaves half of the square that it cuts, as the field counts it. A key range is on
+ * the device, so all the keys count. The backward pass makes five products for the forward's two.
+ */
 static mb_cost cost_of_attention(const mb_work *work) {
     const mb_attention *p = &work->attention;
-    const double queries = p->queries, keys = p->causal ? fmin(p->keys, queries) : p->keys;
-    const double scores = queries * keys - (p->causal ? keys * keys / 2 : 0);
-    return rounded_cost(work, 2.0 * p->batch * p->dim * (p->heads * queries + p->key_heads * keys),
-                        4.0 * p->batch * p->heads * p->dim * scores);
+    const double square = p->causal ? fmin(p->keys, p->queries) : 0;
+    const double queries = p->aligns_last ? square : p->queries;
+    const double keys = p->causal && !p->aligns_last ? square : p->keys;
+    const double scores = queries * keys - square * square / 2;
+    const bool back = work->op == MB_ATTENTION_BACKWARD;
+    return rounded_cost(work,
+                        (back ? 4.0 : 2.0) * p->batch * p->dim *
+                            ((double)p->heads * p->queries + p->key_heads * keys),
+                        (back ? 10.0 : 4.0) * p->batch * p->heads * p->dim * scores);
 }
 
 /* A table that is shared by the batch is read once. */
@@ -75,9 +92,10 @@ static int64_t bytes_of_operands(const mb_work *work) {
 mb_cost mb_cost_of(const mb_work *work) {
     const mb_op *op = &mb_ops[work->op];
     if (mb_multiplies(work->op))
-        return op->family == MB_ATTENDING ? cost_of_attention(work) : cost_of_product(work);
+        return op->family >= MB_ATTENDING ? cost_of_attention(work) : cost_of_product(work);
+    const bool rotates = op->family == MB_ROTARY || op->family == MB_CACHING;
     /* Adding up n terms takes n - 1 additions. */
-    return (mb_cost){op->family == MB_ROTARY ? bytes_of_rotation(work) : bytes_of_operands(work),
+    return (mb_cost){rotates ? bytes_of_rotation(work) : bytes_of_operands(work),
                      op->flops_per_element * work->numel -
                          (mb_reduces(work->op) && work->numel > 0)};
 }

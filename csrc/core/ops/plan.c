@@ -102,7 +102,8 @@ static mb_status plan_gpu(const mb_device_facts *gpu, mb_plan *plan) {
         [MB_POINTWISE] = mb_shape_pointwise, [MB_CLASSIFYING] = mb_shape_rows,
         [MB_ROTARY] = mb_shape_rotary,       [MB_TRANSPOSING] = mb_shape_transpose,
         [MB_PRODUCT] = mb_shape_product,     [MB_PROJECTING] = mb_shape_product,
-        [MB_ATTENDING] = mb_shape_attention, [MB_UPDATING] = mb_shape_adam};
+        [MB_ATTENDING] = mb_shape_attention, [MB_UPDATING] = mb_shape_adam,
+        [MB_CACHING] = mb_shape_rotary,      [MB_ATTENTION_GRADIENT] = mb_shape_attention_gradient};
     int64_t blocks = 0;
     plan->dependent_launch = mb_is_hopper(gpu);
     plan->workspace_bytes = mb_ops[plan->work.op].workspace_bytes;

@@ -77,6 +77,8 @@ mb_status mb_shape_rotary(const mb_device_facts *gpu, mb_plan *plan, int64_t *bl
     plan->rows = (mb_row_split){.team = (uint32_t)power_of_two_above(packs),
                                 .ragged = !work->rotary.in_packs};
     plan->threads = (uint32_t)larger(ROTARY_THREADS, plan->rows.team);
-    *blocks = divide_up(work->numel / work->width, plan->threads / plan->rows.team);
+    const int64_t heads = (int64_t)work->rotary.heads[0] + work->rotary.heads[1];
+    *blocks =
+        divide_up(heads * work->rotary.batch * work->rotary.seq, plan->threads / plan->rows.team);
     return MB_OK;
 }

@@ -20,7 +20,8 @@ typedef struct {
     bool (*also_writes)(const mb_call *call, int input);
 } mb_rules;
 
-extern const mb_rules mb_flat_rules, mb_row_rules, mb_rotary_rules, mb_product_rules,
-    mb_projection_rules, mb_attention_rules, mb_adam_rules;
+extern const mb_rules mb_flat_rules, mb_row_rules, mb_rotary_rules, mb_cache_rules,
+    mb_product_rules, mb_projection_rules, mb_attention_rules, mb_attention_gradient_rules,
+    mb_adam_rules;
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "core/base/dtype.h"
 
-enum { Q, K, COS, SIN };
+enum { Q, K, COS, SIN, V, KEY_RANGE, KEY_CACHE, VALUE_CACHE };
 enum { BATCH, HEADS, SEQ, DIM, AXES };
 enum { LARGEST_HEAD = 4096, MOST_HEADS = 1 << 30 }; /* the second over all tokens */
 
@@ -68,8 +68,8 @@ static mb_heads heads_of(const mb_array *array, bool *all_in_packs) {
     return heads;
 }
 
-static void describe_work(const mb_call *call, mb_work *work) {
-    const mb_array *inputs = call->inputs;
+static void describe_rotation(const mb_array *inputs, const mb_array *const outputs[2],
+                              mb_work *work) {
     mb_rotary *own = &work->rotary;
     *own = (mb_rotary){.batch = (uint32_t)inputs->shape[BATCH],
                        .seq = (uint32_t)inputs->shape[SEQ],
@@ -77,7 +77,7 @@ static void describe_work(const mb_call *call, mb_work *work) {
                        .in_packs = true};
     for (int k = Q; k <= K; k++) {
         own->in[k] = heads_of(inputs + k, &own->in_packs);
-        own->out[k] = heads_of(call->outputs + k, &own->in_packs);
+        own->out[k] = heads_of(outputs[k], &own->in_packs);
         own->heads[k] = (uint32_t)inputs[k].shape[HEADS];
     }
     own->cos = heads_of(inputs + COS, &own->in_packs);
@@ -85,4 +85,48 @@ static void describe_work(const mb_call *call, mb_work *work) {
     work->numel = inputs[Q].numel + inputs[K].numel;
 }
 
+static void describe_work(const mb_call *call, mb_work *work) {
+    describe_rotation(call->inputs, (const mb_array *[]){call->outputs, call->outputs + 1}, work);
+}
+
 const mb_rules mb_rotary_rules = {check_inputs, describe_output, check_output, describe_work, NULL};
+
+static mb_status check_cache(const mb_array *inputs, const mb_array *cache) {
+    mb_array wanted = inputs[K];
+    wanted.name = "a cache for k";
+    wanted.shape[SEQ] = inputs[KEY_CACHE].ndim == AXES ? inputs[KEY_CACHE].shape[SEQ] : 0;
+    MB_TRY(mb_require_length("a cache's length", wanted.shape[SEQ]));
+    MB_TRY(mb_set_layout(&wanted, AXES, wanted.shape, NULL, 1));
+    MB_TRY(mb_alike(&wanted, cache));
+    MB_TRY(mb_same_device(inputs, cache));
+    MB_TRY(mb_validate_rows(cache));
+    for (const mb_array *other = inputs; other < cache; other++)
+        MB_TRY(mb_require_own_place(other, cache));
+    return mb_require_distinct_elements(cache);
+}
+
+/* q, k and v are slices of one projection, which interleave, so their places are not compared. */
+static mb_status check_caching(const mb_call *call) {
+    const mb_array *inputs = call->inputs;
+    MB_TRY(check_inputs(call));
+    MB_TRY(mb_require_distinct_elements(inputs + Q));
+    MB_TRY(mb_alike(inputs + K, inputs + V));
+    MB_TRY(mb_same_device(inputs, inputs + V));
+    MB_TRY(mb_validate_rows(inputs + V));
+    MB_TRY(mb_validate_key_range(inputs + Q, inputs + KEY_RANGE));
+    MB_TRY(check_cache(inputs, inputs + KEY_CACHE));
+    return check_cache(inputs, inputs + VALUE_CACHE);
+}
+
+static void describe_caching(const mb_call *call, mb_work *work) {
+    const mb_array *inputs = call->inputs;
+    mb_rotary *own = &work->rotary;
+    describe_rotation(inputs, (const mb_array *[]){inputs + Q, inputs + KEY_CACHE}, work);
+    own->key_range = inputs[KEY_RANGE].data;
+    own->values = heads_of(inputs + V, &own->in_packs);
+    own->value_cache = heads_of(inputs + VALUE_CACHE, &own->in_packs);
+    own->cache_length = (int)inputs[KEY_CACHE].shape[SEQ];
+    work->numel += inputs[V].numel;
+}
+
+const mb_rules mb_cache_rules = {check_caching, NULL, NULL, describe_caching, NULL};

@@ -10,8 +10,10 @@ static const mb_ladder gpu_rows = {{MB_REREAD, MB_ON_CHIP}};
 static const mb_ladder gpu_transpose = {{MB_NAIVE, MB_TILED, MB_PADDED, MB_SWIZZLED, MB_VECTOR}};
 static const mb_ladder gpu_product = {{MB_NAIVE, MB_TILED, MB_SWIZZLED, MB_WMMA, MB_MMA,
                                        MB_PIPELINED, MB_TMA, MB_WGMMA, MB_SPECIALIZED,
-                                       MB_PERSISTENT, MB_MULTICAST, MB_SPLIT_K}};
-static const mb_ladder gpu_attention = {{MB_MMA, MB_WGMMA}};
+                                       MB_PERSISTENT, MB_MULTICAST, MB_SPLIT_K, MB_STREAMED}};
+static const mb_ladder gpu_streamed = {{MB_STREAMED}};
+static const mb_ladder gpu_attention = {{MB_MMA, MB_WGMMA, MB_SPLIT_KEYS}};
+static const mb_ladder gpu_attention_in_training = {{MB_MMA, MB_WGMMA}};
 static const mb_ladder gpu_packs = {{MB_VECTOR}};
 static const mb_ladder nothing = {{MB_FASTEST}};
 
@@ -24,23 +26,29 @@ static const mb_ladder nothing = {{MB_FASTEST}};
 #define POINTWISE .family = MB_POINTWISE, .on_gpu = &gpu_packs, .on_host = &nothing
 #define CLASSIFYING .family = MB_CLASSIFYING, .on_gpu = &gpu_rows, .on_host = &nothing
 #define ROTARY .family = MB_ROTARY, .on_gpu = &gpu_packs, .on_host = &nothing, .keeps_layouts = true
+#define CACHING .family = MB_CACHING, .on_gpu = &gpu_packs, .on_host = &nothing
 #define TRANSPOSING .family = MB_TRANSPOSING, .on_gpu = &gpu_transpose, .on_host = &nothing
 #define PRODUCT .family = MB_PRODUCT, .on_gpu = &gpu_product, .on_host = &nothing
+#define STREAMING .family = MB_PRODUCT, .on_gpu = &gpu_streamed, .on_host = &nothing
 #define PROJECTING .family = MB_PROJECTING, .on_gpu = &gpu_product, .on_host = &nothing
 #define ATTENDING .family = MB_ATTENDING, .on_gpu = &gpu_attention, .on_host = &nothing
+#define IN_TRAINING(kind)                                                                          \
+    .family = (kind), .on_gpu = &gpu_attention_in_training, .on_host = &nothing
 #define UPDATING .family = MB_UPDATING, .on_gpu = &gpu_packs, .on_host = &nothing
 
 enum { REQUIRED, OPTIONAL };
-#define ARRAY(name) {name, MB_ARRAY, REQUIRED}
-#define MAYBE(name) {name, MB_ARRAY, OPTIONAL}
-#define UPDATED(name) {name, MB_UPDATED, REQUIRED}
-#define WEIGHT(presence) {"weight", MB_WEIGHT, presence}
-#define BIAS(presence) {"bias", MB_BIAS, presence}
-#define INDICES(name) {name, MB_INDICES, REQUIRED}
-#define LOSS(name) {name, MB_LOSS, REQUIRED}
-#define ROW_LOSSES(name) {name, MB_ROW_LOSSES, REQUIRED}
-#define SCALAR(name) {name, MB_ONE_FLOAT, OPTIONAL}
-#define COUNTER(name) {name, MB_COUNTER, REQUIRED}
+#define ARRAY(name) {name, MB_ARRAY, REQUIRED, false}
+#define MAYBE(name) {name, MB_ARRAY, OPTIONAL, false}
+#define UPDATED(name) {name, MB_UPDATED, REQUIRED, false}
+#define WEIGHT(presence) {"weight", MB_WEIGHT, presence, false}
+#define BIAS(presence) {"bias", MB_BIAS, presence, false}
+#define INDICES(name) {name, MB_INDICES, REQUIRED, false}
+#define KEY_RANGE {"key_range", MB_INDICES, OPTIONAL, true}
+#define LOSS(name) {name, MB_LOSS, REQUIRED, false}
+#define ROW_LOSSES(name) {name, MB_ROW_LOSSES, REQUIRED, false}
+#define MAYBE_AS(name, role) {name, role, OPTIONAL, false}
+#define SCALAR(name) {name, MB_ONE_FLOAT, OPTIONAL, false}
+#define COUNTER(name) {name, MB_COUNTER, REQUIRED, false}
 
 #define COUNT(...) (sizeof((const mb_operand[]){__VA_ARGS__}) / sizeof(mb_operand))
 #define INPUTS(...) .inputs = {__VA_ARGS__}, .input_count = COUNT(__VA_ARGS__)
@@ -79,6 +87,8 @@ const char *const mb_variant_names[MB_VARIANT_COUNT] = {
     [MB_PERSISTENT] = "persistent",
     [MB_MULTICAST] = "multicast",
     [MB_SPLIT_K] = "split_k",
+    [MB_STREAMED] = "streamed",
+    [MB_SPLIT_KEYS] = "split_keys",
     [MB_CUB] = "cub",
 };
 

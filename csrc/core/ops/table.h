@@ -5,7 +5,7 @@
 #include "core/base/status.h"
 #include "kernels.h"
 
-enum { MB_MAX_RUNGS = 12, MB_MAX_SETTINGS = 8 };
+enum { MB_MAX_RUNGS = 13, MB_MAX_SETTINGS = 8 };
 
 /* An op's variants, slowest first. Unused places hold MB_FASTEST. */
 typedef struct {
@@ -20,11 +20,13 @@ typedef enum {
     MB_POINTWISE,    /* inputs and outputs of one shape, and no sums */
     MB_CLASSIFYING,  /* rows of logits, and a class for each */
     MB_ROTARY,       /* queries and keys, and tables of angles */
+    MB_CACHING,      /* the same for new tokens, whose keys and values join a cache */
     MB_TRANSPOSING,  /* the last axis becomes the first */
     MB_PRODUCT,      /* two matrices, and a row of biases */
     MB_PROJECTING,   /* a product with a Linear weight, laid out by heads */
     MB_ATTENDING,    /* queries, keys and values */
-    MB_UPDATING,     /* a parameter and its optimizer's state, in place */
+    MB_ATTENTION_GRADIENT,
+    MB_UPDATING, /* a parameter and its optimizer's state, in place */
 } mb_family;
 
 typedef enum {
@@ -42,7 +44,8 @@ typedef enum {
 typedef struct {
     const char *name;
     mb_role role;
-    bool optional; /* these come last */
+    bool optional;   /* these come last */
+    bool by_keyword; /* a public op takes it only so */
 } mb_operand;
 
 /* An argument that is not an array. */
@@ -67,13 +70,22 @@ typedef enum {
     MB_LOSS_REDUCTION,
     MB_LABEL_SMOOTHING,
     MB_COLUMN_SUMS,
+    MB_ACCUMULATE,
+    MB_TF32,
+    MB_CONSTANT_B,
+    MB_GATED,
+    MB_KEY_HEADS,
+    MB_ALIGNS_LAST,
+    MB_DRAWN_SEED,
 } mb_setting;
 
 typedef struct {
     double scalar; /* as in mb_work */
     mb_activation activation;
-    int64_t heads;
-    bool causal, scale_given, seed_given;
+    bool accumulates, tf32, constant_b, gated;
+    int64_t heads, key_heads; /* the second is 0 if it is not given */
+    bool causal, aligns_last, scale_given, seed_given;
+    bool seed_drawn; /* for this call, since none was given */
     double scale, dropout;
     uint64_t seed;
     mb_adam adam;
@@ -98,7 +110,7 @@ typedef struct {
     bool takes_wide_weights; /* float32, beside 16-bit rows */
     bool keeps_layouts; /* a new torch output has its axes in the order of the input in its place */
     bool autocasts_to_float32; /* as torch's own op does */
-    bool returns_slices;       /* of its output, along the first axis */
+    bool returns_slices;       /* of its output */
     /* Any argument may be a list, with an item for each of many calls. It has no outputs. */
     bool takes_lists;
 } mb_op;
@@ -121,7 +133,7 @@ static inline bool mb_runs_on_host(mb_op_id op) {
 /* Whether it runs on tensor cores, and takes strided operands. */
 static inline bool mb_multiplies(mb_op_id op) {
     const mb_family family = mb_ops[op].family;
-    return family == MB_PRODUCT || family == MB_PROJECTING || family == MB_ATTENDING;
+    return family >= MB_PRODUCT && family <= MB_ATTENTION_GRADIENT;
 }
 
 static inline bool mb_is_private(mb_op_id op) {

@@ -2,12 +2,20 @@
 
 static const mb_rules *rules_of(const mb_call *call) {
     static const mb_rules *const of_family[] = {
-        [MB_ELEMENTWISE] = &mb_flat_rules,    [MB_REDUCTION] = &mb_flat_rules,
-        [MB_ROWWISE] = &mb_row_rules,         [MB_ROW_GRADIENT] = &mb_row_rules,
-        [MB_POINTWISE] = &mb_row_rules,       [MB_CLASSIFYING] = &mb_row_rules,
-        [MB_ROTARY] = &mb_rotary_rules,       [MB_TRANSPOSING] = &mb_flat_rules,
-        [MB_PRODUCT] = &mb_product_rules,     [MB_PROJECTING] = &mb_projection_rules,
-        [MB_ATTENDING] = &mb_attention_rules, [MB_UPDATING] = &mb_adam_rules};
+        [MB_ELEMENTWISE] = &mb_flat_rules,
+        [MB_REDUCTION] = &mb_flat_rules,
+        [MB_ROWWISE] = &mb_row_rules,
+        [MB_ROW_GRADIENT] = &mb_row_rules,
+        [MB_POINTWISE] = &mb_row_rules,
+        [MB_CLASSIFYING] = &mb_row_rules,
+        [MB_ROTARY] = &mb_rotary_rules,
+        [MB_TRANSPOSING] = &mb_flat_rules,
+        [MB_PRODUCT] = &mb_product_rules,
+        [MB_PROJECTING] = &mb_projection_rules,
+        [MB_ATTENDING] = &mb_attention_rules,
+        [MB_UPDATING] = &mb_adam_rules,
+        [MB_CACHING] = &mb_cache_rules,
+        [MB_ATTENTION_GRADIENT] = &mb_attention_gradient_rules};
     return of_family[mb_ops[call->op].family];
 }
 

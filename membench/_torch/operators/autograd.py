@@ -37,10 +37,11 @@ def needs_gradient(op: str, operands: Iterable[tuple[str, torch.Tensor | None]])
 
 
 def autograd_kernel(row: Row, operator: Callable[..., Any]) -> Callable[..., Any]:
-    remember, gradients = formula_of(row.name)
+    remember, gradients, instead = formula_of(row.name)
 
     def forward(ctx: Any, *args_and_options: Any) -> Any:
         *args, options = args_and_options
+        ctx.options = options
         results = untracked(operator, *args, **options)
         remember(ctx, results, *args)
         return results
@@ -53,9 +54,10 @@ def autograd_kernel(row: Row, operator: Callable[..., Any]) -> Callable[..., Any
     node: Any = type(f"membench_{row.name}".title().replace("_", ""), (Function,), methods)
 
     def kernel(*args: Any, **options: Any) -> Any:
-        if needs_gradient(row.name, zip(row.inputs, args, strict=False)):
-            return node.apply(*args, options)
-        return untracked(operator, *args, **options)
+        if not needs_gradient(row.name, row.operands(args, options)):
+            return untracked(operator, *args, **options)
+        results = instead(*args, **options) if instead else None
+        return node.apply(*args, options) if results is None else results
 
     return kernel
 
@@ -64,7 +66,7 @@ def refusing_kernel(row: Row, writing_operator: Callable[..., None]) -> Callable
     """A graph that was traced without derivatives may be run with them."""
 
     def kernel(out: list[torch.Tensor], *args: Any, **options: Any) -> None:
-        operands = [*zip(row.inputs, args, strict=False), *(("out", x) for x in out)]
+        operands = [*row.operands(args, options), *(("out", x) for x in out)]
         if name := _tracked(row.name, operands):
             raise ValueError(f"{row.name}: {lacks_backward(name, 'a call with out=')}")
         untracked(writing_operator, out, *args, **options)

@@ -38,7 +38,7 @@ def _obstacle(
     if outputs and len(outputs) != row.facts["output_count"]:
         return f"out must be a tuple of {row.facts['output_count']} arrays"
     if given.get("seed") is not None and not 0 <= given["seed"] < 2**63:
-        return "seed must be in [0, 2**63) in a call that a tracer follows"
+        return "seed must be in [0, 2**63) in a call that autograd or a tracer follows"
     return None
 
 
@@ -50,10 +50,16 @@ def _is_plain(row: Row, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool
         and all(name in row.keywords[len(args) :] for name in keywords)
         and all(name in given for name in row.required)
         and all(
-            name in row.nullable if value is None else _is_of_kind(value, row.kinds.get(name))
+            name in row.nullable
+            if value is None
+            else _is_last(name, value) or _is_of_kind(value, row.kinds.get(name))
             for name, value in given.items()
         )
     )
+
+
+def _is_last(name: str, value: Any) -> bool:
+    return name == "causal" and isinstance(value, str) and value == "last"
 
 
 def _is_of_kind(value: Any, kind: str | None) -> bool:
@@ -80,7 +86,9 @@ def uncast(operator: Callable[..., Any], first: Tensor, **arguments: Any) -> Any
 
 def _call(row: Row, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     options = {**dict(zip(row.keywords, args, strict=False)), **keywords}
-    given = {name: options.pop(name) for name in row.kinds if name in options}
+    given = {
+        name: options.pop(name) for name in row.keywords if name in options and name in row.kinds
+    }
     out, variant = options.pop("out", None), options.pop("variant", None)
     are_several = row.facts["output_count"] > 1 and isinstance(out, (tuple, list))
     outputs = [*out] if are_several else [] if out is None else [out]
@@ -94,6 +102,10 @@ def _call(row: Row, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
             torch._dynamo.graph_break(reason)
         raise ValueError(f"{row.name}: {reason}")
 
+    if _is_last("causal", given.get("causal")):
+        given.update(causal=True, aligns_last=True)
+    if "tf32" in row.kinds:  # only the operator follows torch's setting
+        given.setdefault("tf32", False)
     for name, value in given.items():
         if value is not None and row.kinds[name] in _NUMBERS:
             given[name] = _NUMBERS[row.kinds[name]](value)
@@ -103,6 +115,8 @@ def _call(row: Row, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     else:
         operator = getattr(torch.ops.membench, row.name).default
         results = uncast(operator, given[row.inputs[0]], **given, variant=variant)
+    if given.get("key_heads"):
+        return results.split([given["heads"], given["key_heads"], given["key_heads"]], 1)
     return results.unbind() if row.facts["returns_slices"] else results
 
 

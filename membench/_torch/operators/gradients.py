@@ -1,26 +1,13 @@
 """Each op's backward pass: the kernel that its row names, or else a formula of other ops."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from membench._torch.operators import products
+from membench._torch.operators.formula import Formula, Gradients, no_double_backward, nothing
 from membench._torch.operators.row import ROWS, Row
-
-_Gradients = tuple[Tensor | None, ...]
-
-
-class Formula(NamedTuple):
-    """`remember` takes autograd's context, the op's results and its arguments. `gradients` takes
-    the context and the outputs' gradients, and gives the inputs'."""
-
-    remember: Callable[..., None]
-    gradients: Callable[..., _Gradients]
-
-
-def _nothing(ctx: Any, *args: Any) -> None:
-    pass
 
 
 def _alpha(ctx: Any, *args: Any) -> None:
@@ -40,11 +27,11 @@ def _scaled(ctx: Any, grad: Tensor) -> Tensor:
     return torch.ops.membench.scale.default(grad.contiguous(), ctx.alpha)  # type: ignore[no-any-return]
 
 
-def _of_triad(ctx: Any, grad: Tensor) -> _Gradients:
+def _of_triad(ctx: Any, grad: Tensor) -> Gradients:
     return grad, _scaled(ctx, grad) if ctx.needs_input_grad[1] else None
 
 
-def _of_dot(ctx: Any, grad: Tensor) -> _Gradients:
+def _of_dot(ctx: Any, grad: Tensor) -> Gradients:
     # torch rounds a 0-d factor to the other's dtype, and a scaled loss overflows float16.
     return tuple(
         None if other is None else (other * grad.expand(other.shape)).to(other.dtype)
@@ -52,7 +39,7 @@ def _of_dot(ctx: Any, grad: Tensor) -> _Gradients:
     )
 
 
-def _of_transpose(ctx: Any, grad: Tensor) -> _Gradients:
+def _of_transpose(ctx: Any, grad: Tensor) -> Gradients:
     return (torch.ops.membench.transpose.default(grad.flatten(1).contiguous()).view(ctx.shape),)
 
 
@@ -77,14 +64,14 @@ def _by_kernel(row: Row) -> Formula:
     saved = [name for name in backward.inputs if name == "result" or name in row.inputs]
 
     def remember(ctx: Any, results: Any, *args: Any) -> None:
-        given = dict(zip(row.kinds, args, strict=False), result=results)
+        given = row.named(args, {"result": results})
         if adds:  # the norm is of the sum, whose own gradient is often unused
             given["x"] = results[1]
             ctx.set_materialize_grads(False)
         ctx.save_for_backward(*map(given.get, saved))
         ctx.settings = {name: given[name] for name in settings if name in given}
 
-    def gradients(ctx: Any, *grads: Tensor | None) -> _Gradients:
+    def gradients(ctx: Any, *grads: Tensor | None) -> Gradients:
         wants = list(zip(row.inputs, names, ctx.needs_input_grad, strict=False))
         for operand, name, is_wanted in wants:
             if is_wanted and not name:
@@ -106,13 +93,14 @@ def _by_kernel(row: Row) -> Formula:
 
 
 _OF_OTHER_OPS = {
-    "copy": Formula(_nothing, lambda _, grad: (grad,)),
+    "copy": Formula(nothing, lambda _, grad: (grad,)),
     "scale": Formula(_alpha, lambda ctx, grad: (_scaled(ctx, grad),)),
-    "vector_add": Formula(_nothing, lambda _, grad: (grad, grad)),
+    "vector_add": Formula(nothing, lambda _, grad: (grad, grad)),
     "triad": Formula(_alpha, _of_triad),
     "reduction_sum": Formula(_layout, lambda ctx, grad: (grad.to(ctx.dtype).expand(ctx.shape),)),
     "dot": Formula(_other_factors, _of_dot),
     "transpose": Formula(_layout, _of_transpose),
+    **products.FORMULAS,
 }
 FORMULAS = _OF_OTHER_OPS | {n: _by_kernel(row) for n, row in ROWS.items() if row.facts["backward"]}
 # Each op's inputs that get a gradient.
@@ -120,23 +108,20 @@ DIFFERENTIABLE = {
     op: [
         name
         for name, source in zip(row.inputs, _gradient_names(row), strict=True)
-        if op in _OF_OTHER_OPS or (op in FORMULAS and source)
+        if (op in _OF_OTHER_OPS and name != "key_range")
+        or (op in FORMULAS and row.facts["backward"] and source)
     ]
     for op, row in ROWS.items()
 }
 
 
-def no_double_backward(name: str) -> NotImplementedError:
-    return NotImplementedError(f"membench.{name} has no double backward; use torch's own op")
-
-
 def formula_of(name: str) -> Formula:
-    def missing(*_: Any) -> _Gradients:
+    def missing(*_: Any) -> Gradients:
         if name.endswith("_backward"):
             raise no_double_backward(name.removeprefix("_").removesuffix("_backward"))
         raise NotImplementedError(f"membench.{name} has no backward pass")
 
-    return FORMULAS.get(name, Formula(_nothing, missing))
+    return FORMULAS.get(name, Formula(nothing, missing))
 
 
 def lacks_backward(operand: str, call: str) -> str:

@@ -3,6 +3,7 @@
 A chunk's logits become their own gradient, which at once gives those of x and the weight. So the
 backward pass need only scale them, and no product is made twice."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,7 +15,8 @@ from membench._base.interop import dtype_name
 from membench._torch.operators.autocast import follow_autocast
 from membench._torch.operators.autograd import needs_gradient, untracked
 from membench._torch.operators.diversion import uncast
-from membench._torch.operators.gradients import no_double_backward
+from membench._torch.operators.formula import refuse_double_backward
+from membench._torch.operators.products import as_factor
 
 _NAME = "linear_cross_entropy"
 _SETTINGS = "int ignore_index=-100, str reduction='mean', float label_smoothing=0.0"
@@ -48,11 +50,18 @@ def _empty_results(
     )
 
 
-def _add_product(total: Tensor, a: Tensor, b: Tensor) -> None:
-    try:
-        torch.addmm(total, a, b, torch.float32, out=total)
-    except RuntimeError:  # torch has that only from sm_80 on, and not with sums in float16
-        total += a @ b
+def _multiply(out: Tensor, a: Tensor, b: Tensor, accumulate: bool = False) -> Tensor:
+    torch.ops.membench._matmul_into([out], as_factor(a), as_factor(b), accumulate=accumulate)
+    return out
+
+
+def _add_in_float32(total: Tensor, a: Tensor, b: Tensor) -> None:
+    """torch's product can do that itself, but only from sm_80 on, and quickly only if aligned."""
+    with suppress(RuntimeError):
+        if (len(a) | b.shape[1]) % 8 == 0:
+            torch.addmm(total, a, b, torch.float32, out=total)
+            return
+    total += _multiply(a.new_empty(total.shape), a, b)
 
 
 def _in_chunks(
@@ -78,7 +87,7 @@ def _in_chunks(
     room = x.new_empty(min(length, tokens), len(weight))
     for start in range(0, tokens, length):
         part = slice(start, start + length)
-        logits = torch.mm(rows[part], weight.T, out=room[: tokens - start])
+        logits = _multiply(room[: tokens - start], rows[part], weight.T)
         if grads is None:
             torch.ops.membench._cross_entropy_into([each[part]], logits, classes[part], *settings)
             continue
@@ -86,11 +95,11 @@ def _in_chunks(
             [logits, each[part]], logits, classes[part], grads[part], *settings
         )
         if wants_x:
-            torch.mm(logits, weight, out=of_x.view(rows.shape)[part])
+            _multiply(of_x.view(rows.shape)[part], logits, weight)
         if is_summed_wide:
-            _add_product(total, logits.T, rows[part])
+            _add_in_float32(total, logits.T, rows[part])
         elif wants_weight:
-            total.addmm_(logits.T, rows[part], beta=int(start > 0))
+            _multiply(total, logits.T, rows[part], accumulate=start > 0)
     return losses, of_x, total.to(weight.dtype) if tokens else total.zero_()
 
 
@@ -103,11 +112,6 @@ def _wanted(ctx: Any, of_x: Tensor, of_weight: Tensor) -> tuple[Tensor | None, .
     return tuple(
         x if wants else None for x, wants in zip(found, ctx.needs_input_grad, strict=False)
     )
-
-
-def _refuse_double_backward() -> None:
-    if torch.is_grad_enabled():
-        raise no_double_backward(_NAME)
 
 
 class _TokenLosses(Function):
@@ -124,7 +128,7 @@ class _TokenLosses(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-        _refuse_double_backward()
+        refuse_double_backward(_NAME)
         if grad is None:
             return (None,) * len(ctx.needs_input_grad)
         found = _chunked(*ctx.saved_tensors, grad, *ctx.needs_input_grad[:2], *ctx.settings)
@@ -150,7 +154,7 @@ class _ReducedLoss(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        _refuse_double_backward()
+        refuse_double_backward(_NAME)
         return _wanted(ctx, *(torch.ops.membench._rescale(x, grad) for x in ctx.saved_tensors))
 
 

@@ -33,8 +33,10 @@ def _write(row: Row, out: list[torch.Tensor], *args: Any, **options: Any) -> Non
 
 def _define(row: Row, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
-    if "seed" in row.kinds:  # it is drawn on the host, which a replayed graph would skip
-        tags += [torch.Tag.nondeterministic_seeded, torch.Tag.cudagraph_unsafe]
+    if "drawn_seed" in row.kinds:  # both passes read it on the host, which a replay would skip
+        tags.append(torch.Tag.cudagraph_unsafe)
+    elif "seed" in row.kinds:
+        tags.append(torch.Tag.nondeterministic_seeded)
     name = _LIBRARY.define(schema, tags=tags)
     _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"membench::{name}", partial(fake, row), lib=_LIBRARY)

@@ -12,20 +12,29 @@ from membench._base.interop import dtype_name
 from membench._torch.operators.row import Row
 
 
-def _by_heads(x: Tensor, weight: Tensor, bias: Tensor | None, heads: int) -> tuple[int, ...]:
-    return 3, x.shape[0], heads, x.shape[1], weight.shape[0] // (3 * heads)
+def _by_heads(
+    x: Tensor, weight: Tensor, heads: int, key_heads: int | None = None, **_: Any
+) -> tuple[int, ...]:
+    batch, seq, _width = x.shape
+    if key_heads:
+        return batch, heads + 2 * key_heads, seq, weight.shape[0] // (heads + 2 * key_heads)
+    return 3, batch, heads, seq, weight.shape[0] // (3 * heads)
 
 
+def _of_product(a: Tensor, b: Tensor, gated: bool = False, **_: Any) -> tuple[int, ...]:
+    if b.ndim == 2:
+        return *a.shape[:-1], b.shape[1] // 2 if gated else b.shape[1]
+    return *torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
+
+
+# By family. The others' results have the shape of their first input.
 _SHAPES: dict[str, Callable[..., tuple[int, ...]]] = {
-    **dict.fromkeys(
-        ("elementwise", "rowwise", "row gradient", "pointwise", "classifying", "attending"),
-        lambda first, *_: first.shape,
-    ),
-    "reduction": lambda *_: (),
-    "transposing": lambda x: (x.shape[-1], *x.shape[:-1]),
-    "product": lambda a, b, *_: (*a.shape[:-1], b.shape[1]),
+    "reduction": lambda **_: (),
+    "transposing": lambda x, **_: (x.shape[-1], *x.shape[:-1]),
+    "product": _of_product,
     "projecting": _by_heads,
 }
+_SETTLED_LATER = {"drawn_seed", "tf32"}  # and of no matter to the shapes
 
 
 def _spec(value: Any) -> Any:
@@ -36,25 +45,31 @@ def _spec(value: Any) -> Any:
     return tuple(lengths), dtype_name(value.dtype)
 
 
-def validate(row: Row, out: list[Tensor], *args: Any, variant: str | None = None) -> None:
+def validate(row: Row, out: list[Tensor], *args: Any, **options: Any) -> None:
     """A length that depends on data has no example, and leaves the shapes to the kernel."""
-    for name, value in [*zip(row.inputs, args, strict=False), *(("out", x) for x in out)]:
+    for name, value in [*row.operands(args, options), *(("out", x) for x in out)]:
         if value is not None and value.device != args[0].device:
             raise ValueError(
                 f"{row.name}: {name} is on device {value.device} but {row.inputs[0]} is on "
                 f"{args[0].device}"
             )
-    specs = [_spec(value) for value in (*out, *args)]
-    if not any(isinstance(spec, tuple) and None in spec[0] for spec in specs):
-        given = row.packed(specs[: len(out)]) if out else None
-        _core.describe(row.name, *specs[len(out) :], out=given, variant=variant)
+    given = {n: _spec(x) for n, x in row.named(args, options).items() if n not in _SETTLED_LATER}
+    outputs = [*map(_spec, out)]
+    if not any(isinstance(spec, tuple) and None in spec[0] for spec in (*outputs, *given.values())):
+        _core.describe(row.name, **given, out=row.packed(outputs) if out else None)
 
 
-def _empty_result(row: Row, index: int, args: tuple[Any, ...]) -> Tensor:
-    first: Tensor = args[0]
-    role, given = row.facts["output_roles"][index], dict(zip(row.kinds, args, strict=False))
-    if row.facts["family"] == "rotary":
-        return torch.empty_like(args[index])
+def _empty_result(row: Row, index: int, given: dict[str, Any]) -> Tensor:
+    first: Tensor = given[row.inputs[0]]
+    role = row.facts["output_roles"][index]
+    if row.facts["output_names"][index] == "scratch":
+        batch, heads, queries, dim = first.shape
+        shape = batch, heads, (queries + 127) // 128 * 128, (dim + 63) // 64 * 64 + 2
+        return first.new_empty(shape, dtype=torch.float32)
+    if role == "indices":
+        return first.new_empty((), dtype=torch.int32)
+    if row.facts["family"] in ("rotary", "attention gradient"):
+        return torch.empty_like(given[row.inputs[index]])
     if role in ("loss", "losses"):
         is_each = role == "losses" or given.get("reduction") == "none"
         return first.new_empty(first.shape[:-1] if is_each else (), dtype=torch.float32)
@@ -64,9 +79,11 @@ def _empty_result(row: Row, index: int, args: tuple[Any, ...]) -> Tensor:
         )
         return like.new_empty([first.shape[-1] if given.get("column_sums", True) else 0])
     dtype = torch.promote_types(first.dtype, torch.float32) if row.facts["reduces"] else None
-    return first.new_empty(_SHAPES[row.facts["family"]](*args), dtype=dtype)
+    shape_of = _SHAPES.get(row.facts["family"])
+    return first.new_empty(shape_of(**given) if shape_of else first.shape, dtype=dtype)
 
 
-def empty_results(row: Row, *args: Any, variant: str | None = None) -> Any:
-    validate(row, [], *args, variant=variant)
-    return row.packed([_empty_result(row, k, args) for k in range(row.facts["output_count"])])
+def empty_results(row: Row, *args: Any, **options: Any) -> Any:
+    validate(row, [], *args, **options)
+    given = row.named(args, options)
+    return row.packed([_empty_result(row, k, given) for k in range(row.facts["output_count"])])
