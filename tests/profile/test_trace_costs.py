@@ -90,6 +90,11 @@ def test_only_what_is_touched_counts(op, arguments, moved):
         ("_rms_norm_backward", [(6, 40), (6, 40), None, (40,), "1e-6"], "norm", 3 * 240 + 80),
         ("swiglu", [(6, 40), (6, 40)], "elementwise", 3 * 240),
         ("scale", [(6, 40), "2"], "elementwise", 2 * 240),
+        ("matmul", [(2, 6, 40), (2, 40, 8), None], "matmul", 2 * (240 + 320 + 48)),
+        ("qkv", [(1, 6, 40), (24, 40), None, "2"], "matmul", 240 + 960 + 144),
+        ("attention", [*[(1, 1, 6, 40)] * 3, "True"], "attention", 4 * 240),
+        ("_attention_saving", [*[(1, 1, 6, 40)] * 3, None, "True"], "attention", 4 * 240),
+        ("_attention_backward", [*[(1, 1, 6, 40)] * 3, *[None] * 5, "True"], "attention", 8 * 240),
     ],
 )
 def test_our_own_operators(name, operands, category, elements):

@@ -42,14 +42,16 @@ _OPS: Sequence[tuple[str, str, _Rule | None]] = (
     (r"membench::_?cross_entropy(_backward)?", "loss", memory.own_operator),
     (r"membench::(reduction_sum|dot)", "reduction", memory.own_operator),
     (r"membench::(copy|transpose)", "copy", memory.own_operator),
-    (r"membench::(?!matmul|qkv|attention|\w+_into)\w+", "elementwise", memory.own_operator),
+    (r"membench::(matmul|qkv)", "matmul", products.own_product),
+    (r"membench::_?attention(_saving|_backward)?", "attention", products.own_attention),
+    (r"membench::(?!_normed_matmul|\w+_into)\w+", "elementwise", memory.own_operator),
 )
 # For a kernel whose op is not known, or not torch's: the first that its name holds.
 _KERNELS = {
     "triton_(poi|red|per)_": "compiled",
-    "attention|attn|flash|fmha|sdpa": "attention",
+    "attention|attn|flash|fmha|sdpa|mb::(attend_|go_back)": "attention",
     "conv(?!ert)|[dw]grad|fprop|scudnn|winograd": "convolution",
-    "gemm|gemv|nvjet|^cijk_|matmul|bmm|xmma|splitkreduce|triton_tem_": "matmul",
+    "gemm|gemv|nvjet|^cijk_|matmul|bmm|xmma|splitkreduce|triton_tem_|mb::multiply": "matmul",
     "(layer|group|batch|rms)_?norm|bn_[fb]w": "norm",
     "cross_entropy|nll_loss": "loss",
     "softmax": "softmax",

@@ -1,8 +1,9 @@
-"""The costs of torch's matrix products, attention and convolutions, from their arguments."""
+"""The costs of matrix products, attention and convolutions, from their arguments."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from membench import _core
 from membench._profile.trace.cost import Cost, table_cost
 from membench._profile.trace.tensors import Operands, Tensor
 
@@ -86,6 +87,44 @@ def attention(name: str, given: Operands) -> Cost | None:
         numel,
         q.itemsize,
         maskable=queries / keys / 2 if is_dense and not causal else 0,
+    )
+
+
+def _own_cost(op: str, given: Operands, count: int, **settings: Any) -> Cost:
+    """By the op table, from the first `count` operands."""
+    specs = (x and (x.shape, x.dtype) for x in map(given.tensors.get, range(count)))
+    found = _core.describe(op, *specs, **settings)
+    numel = math.prod(found["outputs"][0][0])
+    return Cost(found["bytes"], found["flops"], numel, given.tensors[0].itemsize)
+
+
+def own_product(name: str, given: Operands) -> Cost:
+    if name.endswith("matmul"):
+        return _own_cost("matmul", given, 3)
+    x, weight = given.tensors[0], given.tensors[1]
+    moved, flops = table_cost("matmul", x.shape, weight.shape[::-1])
+    return Cost(moved * x.itemsize, flops, x.numel // x.shape[-1] * weight.shape[0], x.itemsize)
+
+
+# The places of `key_range`, `causal` and `aligns_last`.
+_OWN_ATTENTION = {
+    "membench::attention": (8, 3, 9),
+    "membench::_attention_saving": (3, 4, 8),
+    "membench::_attention_backward": (3, 8, 12),
+}
+
+
+def own_attention(name: str, given: Operands) -> Cost | None:
+    key_range, causal, last = _OWN_ATTENTION[name]
+    if key_range in given.tensors or causal not in given.values:
+        return None
+    cost = _own_cost(
+        "attention", given, 3, causal=given.is_set(causal), aligns_last=given.is_set(last)
+    )
+    if not name.endswith("backward"):
+        return cost
+    return cost._replace(
+        bytes=2 * cost.bytes, flops=cost.flops * _BACKWARD_PRODUCTS // _FORWARD_PRODUCTS
     )
 
 
