@@ -52,9 +52,11 @@ SIGNATURES = {
     "rope": f"q, k, cos, sin, {LAUNCH}",
     "cross_entropy": f"logits, target, {LOSS}, {LAUNCH}",
     "linear_cross_entropy": f"x, weight, target, {LOSS}",
-    "matmul": f"a, b, bias=None, activation=None, {LAUNCH}",
-    "qkv": f"x, weight, bias=None, heads=..., {LAUNCH}",
-    "attention": f"q, k, v, causal=False, scale=None, dropout=0.0, seed=None, {LAUNCH}",
+    "matmul": f"a, b, bias=None, activation=None, {LAUNCH}, accumulate=False, tf32=False, "
+    "constant_b=False",
+    "qkv": f"x, weight, bias=None, heads=..., {LAUNCH}, key_heads=None, tf32=False",
+    "attention": f"q, k, v, causal=False, scale=None, dropout=0.0, seed=None, {LAUNCH}, "
+    "key_range=None",
     "view": "address, shape, dtype",
     "measure": f"fn, /, *args, {TIMING}",
     "compare": f"candidates, /, *args, {TIMING}, rtol=None, atol=None, "
@@ -101,10 +103,13 @@ OPERATORS = {
     "softmax": f"(Tensor x, {ENDING}",
     "bias_gelu": f"(Tensor x, Tensor bias, str approximate='none', {ENDING}",
     "transpose": f"(Tensor x, {ENDING}",
-    "matmul": f"(Tensor a, Tensor b, Tensor? bias=None, str? activation=None, {ENDING}",
-    "qkv": f"(Tensor x, Tensor weight, Tensor? bias=None, int? heads=None, {ENDING}",
+    "matmul": "(Tensor a, Tensor b, Tensor? bias=None, str? activation=None, *, "
+    "str? variant=None, bool accumulate=False, bool? tf32=None, bool constant_b=False) -> Tensor",
+    "qkv": "(Tensor x, Tensor weight, Tensor? bias=None, int? heads=None, *, "
+    "str? variant=None, int? key_heads=None, bool? tf32=None) -> Tensor",
     "attention": "(Tensor q, Tensor k, Tensor v, bool causal=False, float? scale=None, "
-    f"float dropout=0.0, int? seed=None, {ENDING}",
+    "float dropout=0.0, int? seed=None, *, str? variant=None, Tensor? key_range=None, "
+    "bool aligns_last=False) -> Tensor",
 }
 RESULT_FIELDS = """
     name op backend variant device dtype shape timer p50_ms p95_ms p99_ms noise_ratio bytes_moved
@@ -121,8 +126,8 @@ GPU_VARIANTS = {
     "swiglu geglu rope": "vector",
     "transpose": "naive tiled padded swizzled vector",
     "matmul qkv": "naive tiled swizzled wmma mma pipelined tma wgmma specialized persistent "
-    "multicast split_k",
-    "attention": "mma wgmma",
+    "multicast split_k streamed",
+    "attention": "mma wgmma split_keys",
 }
 
 # A flag is a switch, or has a default and values that it must accept. A comma makes it a list.
@@ -176,15 +181,15 @@ COMMANDS = {
     },
     "membench bench matmul": {
         **SUITE,
-        "--part": (None, "ladder,plain,linear,gelu,qkv all"),
+        "--part": (None, "ladder,plain,linear,gelu,qkv training,head,tf32 all"),
         "--shape": (None, "4096,128x4096x1024"),
         "--backend": ("all", "membench,torch,separate all"),
         "--dtype": ("bfloat16", "float32,float16,bfloat16 all"),
-        "--variant": (None, "naive,multicast:128x256:2x1 all"),
+        "--variant": (None, "naive,multicast:128x256:2x1 persistent:64x64/4 all"),
     },
     "membench bench attention": {
         **SUITE,
-        "--part": ("all", "full,causal,dropout,block all"),
+        "--part": ("all", "full,causal,dropout,block,backward all"),
         "--seq": (None, "512,4K"),
         "--batch": (None, "2"),
         "--heads": ("16", "8"),
@@ -192,6 +197,15 @@ COMMANDS = {
         "--backend": ("all", "membench,flash,cudnn,unfused,torch,compiled all"),
         "--dtype": ("bfloat16", "float16,bfloat16 all"),
         "--variant": (None, "mma,wgmma all"),
+    },
+    "membench bench decode": {
+        **SUITE,
+        "--part": ("all", "products,attention,step all"),
+        "--model": ("all", "llama-1b,llama-8b all"),
+        "--batch": (None, "1,16"),
+        "--keys": (None, "512,4K"),
+        "--dim": ("all", "64,128 all"),
+        "--backend": ("all", "membench,torch,flash,cudnn,compiled all"),
     },
     "membench check PROBLEM CANDIDATE CANDIDATE": {
         **TIMED,

@@ -56,7 +56,7 @@ def is_from_user(row: Row) -> bool:
 
 
 def is_product(row: Row) -> bool:
-    """Of the matmul or attention suite: its shape is the problem's sizes, and not an array's."""
+    """Of a suite of products: its shape is the problem's sizes, and not an array's."""
     return bool(row.bound) and not is_from_user(row)
 
 

@@ -14,7 +14,7 @@ from membench._bench.sweep import run_sweep
 from membench._cli import options
 from membench._cli.options import choice, count, listing, names, parsed, sizes, switch
 from membench._timing.sampler import Effort
-from membench._workloads.suites import Suite, attention, fused, matmul, primitives, training
+from membench._workloads.suites import Suite, attention, decode, fused, matmul, primitives, training
 
 TIMED = [
     options.devices_option,
@@ -109,11 +109,13 @@ _add_suite(
     "matmul",
     matmul.SUITE,
     "the matmul ladder and its epilogues beside cuBLAS",
-    names("--part", matmul.PARTS, "By default all, or plain with --shape"),
+    names("--part", matmul.PARTS, "By default the first five, or plain with --shape"),
     listing("--shape", _shape, "MxNxK, or one number for all three, in place of the parts' own."),
     names("--dtype", matmul.DTYPES, "Element types", "bfloat16"),
     _variants(
-        [_core.PRODUCT_OPS["matmul"]], ", as in tma or multicast:128x256:2x1", "(:[0-9x]+){1,2}"
+        [_core.PRODUCT_OPS["matmul"]],
+        ", as in tma or multicast:128x256:2x1",
+        "(:[0-9x]+){1,2}(/[0-9]+)?",
     ),
 )
 _add_suite(
@@ -121,14 +123,22 @@ _add_suite(
     attention.SUITE,
     "attention beside torch's, and a whole transformer block",
     names("--part", attention.PARTS, "Parts", "all"),
-    sizes(
-        "--seq", "Tokens in a sequence. By default 512 to 16384; 4096 for dropout and the block."
-    ),
+    sizes("--seq", "Tokens in a sequence. By default 512 to 16384; 4096 past the first two parts."),
     count("--batch", "Sequences. By default, enough for 16384 tokens.", most=2**31),
     count("--heads", "Heads.", 16, most=2**16),
     names("--dim", attention.DIMS, "Head sizes", "128"),
     names("--dtype", attention.DTYPES, "Element types", "bfloat16"),
     _variants([_core.PRODUCT_OPS["attention"]]),
+)
+_add_suite(
+    "decode",
+    decode.SUITE,
+    "one token's products, its attention and a model's whole step, beside torch's",
+    names("--part", decode.PARTS, "Parts", "all"),
+    names("--model", decode.MODELS, "Whose shapes the products and the step have", "all"),
+    sizes("--batch", "Sequences. By default 1; for attention, five pairs of batch and keys."),
+    sizes("--keys", "Tokens in the cache. By default 1024 for the step."),
+    names("--dim", attention.DIMS, "Attention's head sizes", "all"),
 )
 
 

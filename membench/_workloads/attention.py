@@ -31,11 +31,11 @@ _SCORE_COPIES = 3  # a step's input and output, dropout's mask, and room for the
 
 
 # What scaled_dot_product_attention calls. Choosing through sdpa_kernel would cost the host 20 us.
-def _flash(causal: bool, dropout: float, *operands: Tensor) -> Any:
+def flash(causal: bool, dropout: float, *operands: Tensor) -> Any:
     return torch.ops.aten._scaled_dot_product_flash_attention.default(*operands, dropout, causal)[0]
 
 
-def _cudnn(causal: bool, dropout: float, *operands: Tensor) -> Any:
+def cudnn(causal: bool, dropout: float, *operands: Tensor) -> Any:
     attend = torch.ops.aten._scaled_dot_product_cudnn_attention.default
     return attend(*operands, None, False, dropout, causal)[0]
 
@@ -63,8 +63,8 @@ def problem(case: Case, device: Device, backends: Collection[str]) -> Problem:
     describe = partial(_core.describe, "attention", q, k, v, causal=causal, dropout=dropout)
     plans = plans_for(case, describe, may_fall_back=False)
     functions = variants_of(partial(_core.attention, causal=causal, dropout=dropout), plans)
-    functions["flash"] = partial(_flash, causal, dropout)
-    functions["cudnn"] = partial(_cudnn, causal, dropout)
+    functions["flash"] = partial(flash, causal, dropout)
+    functions["cudnn"] = partial(cudnn, causal, dropout)
     if "unfused" in backends:
         needed = _SCORE_COPIES * q.nbytes // q.shape[3] * q.shape[2]
         free = max(0, _core.free_bytes(device.index) - case.memory_needed(device))

@@ -21,6 +21,7 @@ from membench._workloads.tensors import (
 )
 
 _SEQ, _DIM = 2048, 128  # qkv's, or their largest divisors that the shape allows
+_OPTIONS = {"matmul_tf32": {"tf32": True}, "linear_constant": {"constant_b": True}}
 
 
 def linear_operands(draw: Callable[..., Tensor], outputs: int, inputs: int) -> list[Tensor]:
@@ -60,19 +61,39 @@ def _three_linears(heads: int, x: Tensor, weight: Tensor, bias: Tensor) -> tuple
     )
 
 
+def _turned_first(op: Function) -> Function:
+    return lambda a, b, **options: op(a.T, b, **options)
+
+
+def _in_tf32(a: Tensor, b: Tensor) -> Tensor:
+    flags = torch.backends.cuda.matmul
+    before, flags.fp32_precision = flags.fp32_precision, "tf32"
+    try:
+        return a @ b
+    finally:
+        flags.fp32_precision = before
+
+
 def problem(case: Case, device: Device, backends: Collection[str]) -> Problem:
     draw, (m, n, k) = normal_draws(case, device), case.shape
-    operands = [draw(m, k), *([draw(k, n)] if case.op == "matmul" else linear_operands(draw, n, k))]
-    ours: Function = _core.matmul
-    describe: Function = partial(_core.describe, "matmul")
+    is_linear = case.op in ("linear", "linear_constant", "linear_gelu", "qkv")
+    operands = [draw(k, m) if case.op == "linear_dw" else draw(m, k)]
+    operands += linear_operands(draw, n, k) if is_linear else [draw(k, n)]
+    options = _OPTIONS.get(case.op, {})
+    ours: Function = partial(_core.matmul, **options)
+    describe: Function = partial(_core.describe, "matmul", **options)
     rivals: dict[str, Function] = {"torch": torch.matmul}
-    if case.op == "linear":
+    if case.op in ("linear", "linear_constant"):
         del operands[-1]
         ours, describe, rivals["torch"] = _as_linear(ours), _as_linear(describe), functional.linear
     elif case.op == "linear_gelu":
         ours, describe = _as_linear(ours, "gelu"), _as_linear(describe, "gelu")
         rivals = {"torch": _linear_gelu, "separate": _two_kernels}
+    elif case.op == "linear_dw":
+        ours, describe, rivals["torch"] = map(_turned_first, (ours, describe, torch.matmul))
     reference = widened(rivals["torch"])
+    baseline = _in_tf32 if case.op == "matmul_tf32" else None
+    rivals["torch"] = baseline or rivals["torch"]
     if case.op == "qkv":
         operands[0] = operands[0].view(-1, math.gcd(m, _SEQ), k)
         heads = n // 3 // math.gcd(n // 3, _DIM)
@@ -88,4 +109,5 @@ def problem(case: Case, device: Device, backends: Collection[str]) -> Problem:
         }
     plans = plans_for(case, partial(describe, *operands), may_fall_back=False)
     functions = variants_of(ours, plans) | rivals
-    return problem_of(operands, reference, functions, plans, device, backends, is_product=True)
+    facts: dict[str, Any] = {"baseline": baseline, "is_product": True}
+    return problem_of(operands, reference, functions, plans, device, backends, **facts)

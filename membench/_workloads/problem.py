@@ -1,6 +1,7 @@
 """A case names some work. Its workload makes a problem of it: operands, and the candidates."""
 
 import importlib
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -105,7 +106,7 @@ def plans_for(case: Case, describe: Describe, may_fall_back: bool = True) -> Pla
         except (TypeError, ValueError) as error:
             plans.left_out[f"membench {named}"] = first_line(error)
             continue
-        if f"{planned}:".startswith(f"{named}:"):  # the planner may have added a tiling
+        if re.match(rf"{re.escape(named)}($|[:/])", planned):  # the planner may have added a tiling
             plans.variants[named] = named
         elif may_fall_back or planned.split(":")[0] == named.split(":")[0]:
             plans.variants.setdefault(planned, named)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from membench._base.interop import dtype_name
 from membench._check.arguments import Arguments
 from membench._check.expectation import Function
 from membench._check.given import Given
@@ -68,7 +69,8 @@ def problem_of(
 ) -> Problem:
     """With a `baseline`, each value has its own allowance, as wide as that one's errors need."""
     arguments = Arguments(tuple(operands))
-    rtol = None if baseline else RTOL[str(arguments.values[0].dtype).removeprefix("torch.")]
+    first = arguments.values[0]
+    rtol = None if baseline else RTOL[dtype_name(first.dtype)] if first.is_floating_point() else 0
     candidates = []
     for who, function in functions.items():
         backend, _, variant = who.partition(" ")

@@ -27,14 +27,16 @@ from triton.compiler import ASTSource
 from triton.runtime.errors import OutOfResources
 
 import membench
+from membench import _core
 from membench._analysis.model import BLOCKINGS
 from membench._machine.devices import Device, choose_device
 from membench._record.row import Row
 from membench._timing.sampler import Bench, Effort, Entry, time_together
 
-TILES = ["128x256", "128x192", "128x128", "128x64", "64x128", "64x64"]
+TILES = ["128x256", "128x192", "128x128", "128x64", "64x192", "64x128", "64x64"]
 TILINGS = [f"persistent:{tile}" for tile in TILES]
 TILINGS += [f"multicast:{tile}:{cluster}" for cluster in ("2x1", "1x2") for tile in TILES]
+TILINGS += [f"{tiling}/132" for tiling in TILINGS]  # K in as many parts as find an SM
 MOST_ROUNDS = 5
 UNTIMED_ROUNDS = 2  # the check, the calibration and the rehearsal cost about this much
 SAMPLE_MS = 0.6
@@ -161,6 +163,13 @@ def fault_of(launch: Launch, out: torch.Tensor, expected: torch.Tensor, k: int) 
     return None if worst <= 0.15 * math.sqrt(k) else f"off by {worst}"
 
 
+def is_cut(tiling: str, operands: Operands) -> bool:
+    """Into parts of four steps or more, as the planner would."""
+    planned = _core.describe("matmul", operands.x, operands.weight, variant=tiling)["variant"]
+    parts = int(str(planned).partition("/")[2] or 1)
+    return 1 < parts <= operands.x.shape[1] // 256
+
+
 def time_shape(
     shape: Shape, binders: dict[str, Binder], device: Device, rounds: int
 ) -> dict[str, Any]:
@@ -171,6 +180,8 @@ def time_shape(
     blank = partial(Row, op="matmul", backend="", device=device.label, timer="steady")
     entries = []
     for name, binder in binders.items():
+        if "/" in name and not is_cut(name, sets[0]):
+            continue
         launches = binder(shape, sets)
         if fault := fault_of(launches[0], sets[0].out, expected, k):
             print(f"{shape} {name}: {fault}", file=sys.stderr)

@@ -47,8 +47,14 @@ def load(held_out: bool, paths: Sequence[Path] = RECORDED) -> list[Case]:
 
 
 def tiling_of(variant: str) -> tuple[int, ...]:
-    """Rows and columns of the tile, then of the cluster."""
-    return (*map(int, re.findall(r"\d+", variant)), 1, 1)[:4]
+    """Rows and columns of the tile, then of the cluster; and the most parts of K."""
+    tiling, _, parts = variant.partition("/")
+    return *(*map(int, re.findall(r"\d+", tiling)), 1, 1)[:4], int(parts or 1)
+
+
+def _is_same(name: str, planned: str) -> bool:
+    """A recorded name asks for as many parts as there can be."""
+    return name.partition("/")[:2] == planned.partition("/")[:2]
 
 
 def _scores(shapes: list[tuple[dict[str, float], dict[str, float], list[str]]]) -> Scores:
@@ -84,7 +90,7 @@ def score_tilings(cases: Sequence[Case]) -> Scores:
             for name in measured
         }
         planned, _ = _core.predict_plan(GPU, problem)  # so that ties fall as they do in a call
-        ranking = sorted(predicted, key=lambda name: (predicted[name], name != planned))
+        ranking = sorted(predicted, key=lambda name: (predicted[name], not _is_same(name, planned)))
         shapes.append((measured, predicted, ranking))
     return _scores(shapes)
 

@@ -67,7 +67,7 @@ def test_the_planner_takes_the_tiling_that_is_predicted_quickest():
     chosen = set()
     for problem, _, tilings in score.load(held_out=True):
         variant, prediction = _core.predict_plan("h100", problem)
-        if variant != "split_k":
+        if variant not in ("split_k", "streamed"):
             others = [_core.predict_tiling("h100", problem, score.tiling_of(t)) for t in tilings]
             assert prediction["predicted_ms"] == min(each["predicted_ms"] for each in others)
             chosen.add(variant)
@@ -155,12 +155,14 @@ def test_json_has_an_object_for_each_configuration_best_first(model, gpu, dtype,
     ("arguments", "bound", "variant"),
     [
         ("8192 8192 8192 --gpu h100", "compute", "(multicast|persistent):128x256"),
-        ("16 4096 4096 --gpu h100", "load", "split_k, whose time is not modelled"),
+        ("16 4096 4096 --gpu h100", "load", "streamed, whose time is not modelled"),
+        ("32 4096 4096 --gpu h100", "load", "split_k, whose time is not modelled"),
+        ("768 768 8192 --gpu h100", "load", r"\S+/\d in "),
         ("8192 8192 64 --gpu h100", "store", r"\S+ in 5\d\.\d+ us, bound by storing"),
         ("128 128 128 --gpu h100", "launch", r"\w+:64x64"),
         ("4096 4096 4096 --gpu a10g", "compute", "pipelined"),
-        ("4096 4096 4099 --gpu h100", "load", "mma"),
-        ("4096 4096 4096 --gpu h100 --dtype float32", "compute", "swizzled"),
+        ("4096 4096 4099 --gpu h100", "load", r"multicast\S+, whose time is not modelled"),
+        ("4096 4096 4096 --gpu h100 --dtype float32", "compute", "pipelined"),
     ],
 )
 def test_it_names_the_bound_and_our_own_variant(model, arguments, bound, variant):

@@ -26,14 +26,14 @@ from rows import product_row, text_of
 from suites import HOST, cases_of, functions_of
 from support import NO_GPU, json_lines, python
 
-RUNGS = len(_core.PRODUCT_OPS["matmul"]["gpu_variants"])
+RUNGS = len(_core.PRODUCT_OPS["matmul"]["gpu_variants"]) - 1  # streamed is on no ladder
 
 
 def on_host(workload, op, *shape, dtype="float32"):
     return Case(workload, op, dtype, shape, 1000, 1000, options={"mlp_width": 4})
 
 
-@pytest.mark.parametrize("op", ["matmul", "linear", "linear_gelu", "qkv"])
+@pytest.mark.parametrize("op", ["matmul", "linear", "linear_dx", "linear_dw", "linear_gelu", "qkv"])
 def test_torch_s_products_agree_with_the_reference(op):
     operands, reference, functions = functions_of(on_host("matmul", op, 12, 48, 20), "torch")
     assert functions
@@ -100,8 +100,8 @@ def test_a_variant_is_recorded_as_the_one_that_runs(named, may_fall_back, varian
 
 
 def test_a_shape_that_the_op_refuses_is_bad_input():
-    with pytest.raises(BadInput, match="attention of 1 x 1 x 8 x 24 float16"):
-        on_host("attention", "attention", 1, 1, 8, 24, dtype="float16").problem(HOST, [])
+    with pytest.raises(BadInput, match="attention of 1 x 1 x 8 x 20 float16"):
+        on_host("attention", "attention", 1, 1, 8, 20, dtype="float16").problem(HOST, [])
 
 
 def attend(dropout=0.0, factor=1.0, causal=True, spoil=None):
@@ -175,7 +175,7 @@ def test_the_default_cases_are_each_their_own_in_a_diff(tmp_path, capsys):
     cases = cases_of(matmul.SUITE, bench.commands["matmul"])
     cases += cases_of(attention.SUITE, bench.commands["attention"])
     assert sum(case.op == "linear" for case in cases) == 12
-    assert sum(case.shape == (4, 16, 4096, 128) for case in cases) == 5
+    assert sum(case.shape == (4, 16, 4096, 128) for case in cases) == 7
     rows = [
         product_row("membench", case.op, list(case.shape), 500, variant)
         for case in cases
@@ -191,6 +191,10 @@ def test_the_default_cases_are_each_their_own_in_a_diff(tmp_path, capsys):
     [
         ("--shape 64,1x2x3", [("matmul", (64, 64, 64), 0), ("matmul", (1, 2, 3), 0)]),
         ("--part plain ladder --shape 8", [("matmul", (8, 8, 8), RUNGS)]),
+        (
+            "--part head --shape 2x3x4",
+            [("linear", (2, 3, 4), 0), ("linear_dx", (2, 4, 3), 0), ("linear_dw", (3, 4, 2), 0)],
+        ),
         ("--part qkv --shape 9 --variant mma multicast:64x64:2x1", [("qkv", (9, 9, 9), 2)]),
     ],
 )
@@ -210,6 +214,7 @@ def test_choosing_parts_shapes_and_variants(arguments, expected):
         ("attention --dim 96", "64, 128"),
         ("attention --dtype float32", "bfloat16"),
         ("attention --batch 0", "--batch"),
+        ("decode --part step --batch 17", "up to 16"),
     ],
 )
 def test_bad_input_exits_2(capsys, arguments, words):
@@ -218,7 +223,7 @@ def test_bad_input_exits_2(capsys, arguments, words):
     assert (out, err.count("\n"), words in err) == ("", 1, True)
 
 
-@pytest.mark.parametrize("suite", ["matmul", "attention"])
+@pytest.mark.parametrize("suite", ["matmul", "attention", "decode"])
 def test_with_no_gpu_it_exits_3(suite):
     done = python("-m", "membench", "bench", suite, env=NO_GPU)
     assert (done.returncode, done.stdout, "need a GPU" in done.stderr) == (3, "", True)
@@ -228,8 +233,10 @@ def test_with_no_gpu_it_exits_3(suite):
 @pytest.mark.parametrize(
     ("arguments", "cases"),
     [
-        ("matmul --part all --shape 1536", 4),
-        ("attention --seq 1024 --batch 2 --backend membench flash unfused torch", 5),
+        ("matmul --part all --shape 1536", 7),
+        ("attention --seq 1024 --batch 2 --backend membench flash unfused torch", 7),
+        ("decode --part products attention --model llama-1b --batch 2 --keys 9K --dim 64", 2),
+        ("decode --part step --model llama-1b --batch 3 --keys 99 --backend membench torch", 1),
     ],
 )
 def test_every_back_end_is_checked_and_timed(capsys, tmp_path, arguments, cases):

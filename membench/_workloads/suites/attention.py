@@ -17,6 +17,7 @@ PARTS = {
     "causal": (["attention_causal"], _LENGTHS),
     "dropout": (["attention_dropout", "attention_causal_dropout"], [4096]),
     "block": (["block"], [4096]),
+    "backward": (["attention_backward", "attention_causal_backward"], [4096]),
 }
 _TOKENS = 16384  # in a batch
 _MLP_WIDTH = 4  # times the model's
@@ -25,7 +26,9 @@ _REFERENCE_BYTES = 2**30  # attention's, which works on a part of the scores at 
 
 def _case(op: str, dtype: str, shape: tuple[int, ...], variants: tuple[str, ...]) -> Case:
     workload, elements = "attention", 4 * math.prod(shape)
-    if op == "block":
+    if op.endswith("backward"):
+        workload, elements = "attention_backward", 2 * elements
+    elif op == "block":
         workload, elements = op, 2 * elements + (4 + 2 * _MLP_WIDTH) * (shape[1] * shape[3]) ** 2
     size = elements * _core.DTYPES[dtype]["size"]
     spare = 8 * size + _REFERENCE_BYTES
