@@ -18,7 +18,8 @@ struct QueryMaps {
 };
 
 struct Barriers {
-    Ring<3> q; // with its terms
+    Ring<3> q;
+    uint64_t terms[3]; // each is filled with a stage of q, and emptied with it
     Ring<2> grad;
     uint64_t slopes; // a phase ends when every warp has stored its S
 };
@@ -55,9 +56,11 @@ __device__ void produce(const QueryMaps &maps, const Gradient &p, Barriers &barr
     constexpr int queries = Memory::queries, bytes = Memory::Queries::bytes;
     Turn q_turn, grad_turn;
     for (KeyTile<keys, queries> tile(p, blockIdx.x); tile.has_queries(); tile.advance(p)) {
-        uint64_t *barrier = barriers.q.claim(q_turn, bytes + Memory::terms_bytes);
+        uint64_t *barrier = barriers.q.claim(q_turn, bytes);
         fetch_rows<queries, Dim>(Memory::q(q_turn.stage).first, maps.q, p.q, barrier, tile.query,
                                  tile.head(p), tile.batch);
+        barrier = barriers.terms + q_turn.stage;
+        barrier_expect(barrier, Memory::terms_bytes);
         bulk_load(Memory::terms(q_turn.stage), p.terms_at(tile.head_number(p), tile.query),
                   Memory::terms_bytes, barrier);
         fetch_rows<queries, Dim>(Memory::grad(grad_turn.stage).first, maps.grad, p.grad,
@@ -144,6 +147,7 @@ struct Consumer {
         barriers.grad.wait(grad_turn);
         start_scores(scores, Memory::k(), q);
         start_scores(pulls, Memory::v(), grad);
+        barrier_wait(barriers.terms + q_turn.stage, q_turn.lap);
         wgmma_wait<1>();
         pin(scores);
         take_turn();
@@ -171,7 +175,7 @@ struct Consumer {
         pin(slopes);
         pin(of_keys);
         pin(of_values);
-        __syncwarp(); // every lane has read its terms
+        meet_at(4 + warpgroup, warpgroup_threads); // every thread has read its terms
         barriers.q.release(q_turn.stage);
 
         owed =
@@ -233,6 +237,8 @@ __global__ void __launch_bounds__(consumer_threads + warpgroup_threads, 1)
         barriers.grad.init(Buffers<T, Dim>::grad_stages, consumer_warps);
     } else if (threadIdx.x == consumer_threads) {
         barrier_init(&barriers.slopes, consumer_warps);
+        for (uint64_t &barrier : barriers.terms)
+            barrier_init(&barrier);
         prefetch_map(maps.q);
         prefetch_map(maps.grad);
     }

@@ -1,10 +1,9 @@
 // split_keys: a few queries and a long cache, as in decoding. It is all reading of K and V.
 //
 // The heads that share a key head are packed into the tensor cores' 16 rows, so the cache is read
-// once for all. The keys in range are cut among blocks, as many as fill the GPU, and a block's
-// warps take turns at them, each with stages of its own, so that none waits for another. Their
-// parts are merged in a fixed order: a block's in shared memory, and the blocks' by a second
-// kernel.
+// once for all. The warps of as many blocks as fill the GPU take turns at the keys in range, so
+// DRAM is read in order. Each has stages of its own, and waits for no other. Their parts are merged
+// in a fixed order: a block's in shared memory, and the blocks' by a second kernel.
 #include "attention/head_tile.cuh"
 #include "attention/softmax.cuh"
 
@@ -91,10 +90,8 @@ __global__ void __launch_bounds__(128, 2)
                                            : 0;
         ends[half] = mb_keys_end(range, query);
     }
-    const int last_end = mb_keys_end(range, p.queries - 1), pace = warps * step_keys;
-    const int steps = tiles_in(max(last_end - range.first, 0), step_keys);
-    const int start = range.first + (mb_part_start(steps, parts, part) + warp) * step_keys;
-    const int end = min(range.first + mb_part_start(steps, parts, part + 1) * step_keys, last_end);
+    const int start = range.first + (part * warps + warp) * step_keys;
+    const int end = mb_keys_end(range, p.queries - 1), pace = parts * warps * step_keys;
     const HeadRows<T> k(p.k, batch, key_head, 0, end, p.dim),
         v(p.v, batch, key_head, 0, end, p.dim);
     const auto request = [&](int stage, int first_key) {

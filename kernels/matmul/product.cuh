@@ -144,9 +144,9 @@ struct Product : mb_product {
 
     // What out holds already.
     __device__ void fetch_slab(uint32_t (&words)[slab_words], Panel staging, mb_tile slab) const {
-        if (out_in_packs) {
-            for_each_pair(slab, [&](int i, const T *pair, int inside) {
-                words[i] = inside > 0 ? *reinterpret_cast<const uint32_t *>(pair) : 0;
+        if (out_in_packs && slab.row + slab_rows <= m && slab.column + 64 <= n) {
+            for_each_pair(slab, [&](int i, const T *pair, int) {
+                words[i] = *reinterpret_cast<const uint32_t *>(pair);
             });
         } else {
 #pragma unroll 4
@@ -182,10 +182,51 @@ struct Product : mb_product {
             [&](int column) { return column_offset(slab.column + column); });
     }
 
-    // The whole epilogue, for a warp that waits for its stores. Pairs of floats need no staging.
+    __device__ bool takes_pairs() const { return out_in_packs && dim == n; }
+
+    __device__ void store_pairs(mb_tile slab, const float *sums) const {
+        for_each_pair(slab, [&](int i, T *pair, int inside) {
+            if (inside > 0)
+                *reinterpret_cast<float2 *>(pair) = {sums[2 * i], sums[2 * i + 1]};
+        });
+    }
+
+    // A slab of a float32 result needs no staging.
+    __device__ void store_floats(mb_tile slab, float *sums) const {
+        if (takes_pairs()) {
+            if (accumulates) {
+                for_each_pair(slab, [&](int i, const T *pair, int inside) {
+                    const float2 old =
+                        inside > 0 ? *reinterpret_cast<const float2 *>(pair) : float2{};
+                    sums[2 * i] += old.x;
+                    sums[2 * i + 1] += old.y;
+                });
+            }
+            return store_pairs(slab, sums);
+        }
+        // The sums move up in turn, so that one copy of the code serves them all.
+#pragma unroll 1
+        for (int left = lane_index() % 4 * 2; left < 64; left += 8) {
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                const mb_tile at = moved(slab, lane_index() / 4 + i / 2 * 8, left + i % 2);
+                if (at.row < m && at.column < n) {
+                    T &place = result(at.batch, at.row, at.column);
+                    place = accumulates ? place + sums[i] : sums[i];
+                }
+            }
+#pragma unroll
+            for (int i = 4; i < slab_sums; i++)
+                sums[i - 4] = sums[i];
+        }
+    }
+
+    // The whole epilogue, for a warp that waits for its stores.
     __device__ void store_sums(Panel staging, mb_tile slab, float *sums, float2 biases) const {
         activate_slab(sums, biases);
-        if constexpr (sizeof(T) == 2) {
+        if constexpr (sizeof(T) == 4) {
+            store_floats(slab, sums);
+        } else {
             uint32_t words[slab_words];
             if (accumulates) {
                 fetch_slab(words, staging, slab);
@@ -195,29 +236,6 @@ struct Product : mb_product {
             }
             stage_slab(staging, words);
             store_staged(staging, slab);
-        } else if (dim != n) {
-#pragma unroll
-            for (int i = 0; i < slab_sums; i++) {
-                const mb_tile at = moved(slab, lane_index() / 4 + i / 2 % 2 * 8,
-                                         i / 4 * 8 + lane_index() % 4 * 2 + i % 2);
-                if (at.row < m && at.column < n)
-                    result(at.batch, at.row, at.column) = sums[i];
-            }
-        } else {
-            if (accumulates) {
-                for_each_pair(slab, [&](int i, const T *pair, int inside) {
-                    sums[2 * i] += inside > 0 ? pair[0] : 0;
-                    sums[2 * i + 1] += inside > 1 ? pair[1] : 0;
-                });
-            }
-            for_each_pair(slab, [&](int i, T *pair, int inside) {
-                if (out_in_packs && inside > 0)
-                    *reinterpret_cast<float2 *>(pair) = {sums[2 * i], sums[2 * i + 1]};
-#pragma unroll
-                for (int j = 0; j < 2; j++)
-                    if (!out_in_packs && j < inside)
-                        pair[j] = sums[2 * i + j];
-            });
         }
     }
 };

@@ -23,6 +23,24 @@ struct Outbox {
     mb_tile first;
     int sent = slabs, buffer = 0;
 
+    __device__ void take(const Product<T> &p, const float *sums, mb_tile own) {
+        sent = 0;
+        if (!p.accumulates) {
+#pragma unroll
+            for (int i = 0; i < slabs; i++)
+                round_sums<T>(words[i], sums + slab_sums * i);
+            return;
+        }
+        wait_for_stores<0>(); // which may still be reading the buffers
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < slabs; i++)
+            p.fetch_slab(words[i], {buffers}, moved(own, 0, 64 * i));
+#pragma unroll
+        for (int i = 0; i < slabs; i++)
+            p.add_to_slab(words[i], sums + slab_sums * i);
+    }
+
     __device__ void send_one(const Maps &maps, const Product<T> &p) {
         const int number = sent++;
         const mb_tile to = moved(first, 0, 64 * number);
@@ -51,11 +69,33 @@ struct Outbox {
         }
         __syncwarp();
     }
+};
 
-    __device__ void send_rest(const Maps &maps, const Product<T> &p) {
-#pragma unroll 1
-        while (sent < slabs)
-            send_one(maps, p);
+// The same for floats, of which the registers can hold back only half.
+template <int Columns>
+struct Outbox<float, Columns> {
+    static constexpr int slabs = Columns / 64, held = slabs / 2;
+    const uint32_t buffers;
+    float words[slabs][slab_sums];
+    mb_tile first;
+    int sent = slabs;
+
+    __device__ void take(const Product<float> &p, float *sums, mb_tile own) {
+        sent = p.takes_pairs() && !p.accumulates ? slabs - held : slabs;
+#pragma unroll
+        for (int i = 0; i < slabs; i++) {
+            if (i < sent)
+                p.store_floats(moved(own, 0, 64 * i), sums + slab_sums * i);
+            memcpy(words[i], sums + slab_sums * i, sizeof words[i]);
+        }
+    }
+
+    __device__ void send_one(const Maps &, const Product<float> &p) {
+        const int number = sent++;
+#pragma unroll
+        for (int i = slabs - held; i < slabs; i++)
+            if (i == number)
+                p.store_pairs(moved(first, 0, 64 * i), words[i]);
     }
 };
 
@@ -69,7 +109,6 @@ template <typename T, int Rows, int Columns, bool BAlongN, bool AAlongM>
 struct Specialized {
     using Inputs = Stage<Rows, Columns>;
     static constexpr int slabs = Inputs::squares, depth = MB_ROW_BYTES / sizeof(T);
-    static constexpr bool has_outbox = sizeof(T) == 2; // floats would not fit the registers
     const Maps &maps;
     const Product<T> &p;
     const Parts &parts;
@@ -162,13 +201,13 @@ struct Specialized {
         Outbox<T, Columns> outbox{Inputs(p.tiling.stages).a.start +
                                   warp * MB_SLABS_PER_WARP * MB_SLAB_BYTES};
         const auto send_one = [&] {
-            if constexpr (has_outbox)
-                if (outbox.sent < slabs)
-                    outbox.send_one(maps, p);
+            if (outbox.sent < slabs)
+                outbox.send_one(maps, p);
         };
         const auto send_rest = [&] {
-            if constexpr (has_outbox)
-                outbox.send_rest(maps, p);
+#pragma unroll 1
+            while (outbox.sent < slabs)
+                outbox.send_one(maps, p);
         };
         float sums[Columns / 2];
         Turn turn;
@@ -196,29 +235,11 @@ struct Specialized {
             }
             if (!is_whole)
                 break; // a block has one part at most, and it comes last
-            if constexpr (has_outbox) {
 #pragma unroll
-                for (int i = 0; i < slabs; i++)
-                    p.activate_slab(sums + slab_sums * i, biases[i]);
-                if (!p.accumulates) {
-#pragma unroll
-                    for (int i = 0; i < slabs; i++)
-                        round_sums<T>(outbox.words[i], sums + slab_sums * i);
-                } else {
-#pragma unroll
-                    for (int i = 0; i < slabs; i++)
-                        p.fetch_slab(outbox.words[i], {outbox.buffers}, moved(own, 0, 64 * i));
-#pragma unroll
-                    for (int i = 0; i < slabs; i++)
-                        p.add_to_slab(outbox.words[i], sums + slab_sums * i);
-                }
-                outbox.first = own;
-                outbox.sent = 0;
-            } else {
-#pragma unroll
-                for (int i = 0; i < slabs; i++)
-                    p.store_sums({}, moved(own, 0, 64 * i), sums + slab_sums * i, biases[i]);
-            }
+            for (int i = 0; i < slabs; i++)
+                p.activate_slab(sums + slab_sums * i, biases[i]);
+            outbox.take(p, sums, own);
+            outbox.first = own;
             index += clusters;
             if (index >= parts.jobs) {
                 send_rest();
@@ -244,6 +265,8 @@ __global__ void __launch_bounds__(2 * Rows + warpgroup_threads, 1)
     } else if (threadIdx.x == 32) {
         prefetch_map(maps.a);
         prefetch_map(maps.b);
+        if (maps.has_out)
+            prefetch_map(maps.out);
     }
     __syncthreads();
     if (block.cluster > 1) {

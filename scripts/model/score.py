@@ -12,7 +12,7 @@ from membench import _core
 from membench._analysis.model import BLOCKINGS, Problem, rank
 
 GPU = "h100"
-RECORDED = [Path(__file__).with_name("h100.jsonl")]
+RECORDED = [Path(__file__).with_name(name) for name in ("h100-triton.jsonl", "h100-tilings.jsonl")]
 
 
 class Case(NamedTuple):

@@ -45,7 +45,7 @@ def test_the_targets_hold_on_shapes_that_it_was_not_fitted_on():
     assert ours.error_on_quickest <= 0.10
     assert ours.loss_of_top_5 <= min(0.03, classic.loss_of_top_5)
     tilings = score.score_tilings(cases)
-    assert tilings.median_error <= 0.10
+    assert tilings.median_error <= 0.05
     assert tilings.loss_of_first <= 0.03
 
 
@@ -68,7 +68,8 @@ def test_the_planner_takes_the_tiling_that_is_predicted_quickest():
     for problem, _, tilings in score.load(held_out=True):
         variant, prediction = _core.predict_plan("h100", problem)
         if variant not in ("split_k", "streamed"):
-            others = [_core.predict_tiling("h100", problem, score.tiling_of(t)) for t in tilings]
+            names = variant, *tilings
+            others = [_core.predict_tiling("h100", problem, score.tiling_of(t)) for t in names]
             assert prediction["predicted_ms"] == min(each["predicted_ms"] for each in others)
             chosen.add(variant)
     assert len(chosen) >= 6
@@ -155,13 +156,13 @@ def test_json_has_an_object_for_each_configuration_best_first(model, gpu, dtype,
     ("arguments", "bound", "variant"),
     [
         ("8192 8192 8192 --gpu h100", "compute", "(multicast|persistent):128x256"),
-        ("16 4096 4096 --gpu h100", "load", "streamed, whose time is not modelled"),
+        ("1 4096 4096 --gpu h100", "load", "streamed, whose time is not modelled"),
         ("32 4096 4096 --gpu h100", "load", "split_k, whose time is not modelled"),
-        ("768 768 8192 --gpu h100", "load", r"\S+/\d in "),
+        ("768 768 8192 --gpu h100", "compute", r"\S+/\d in "),
         ("8192 8192 64 --gpu h100", "store", r"\S+ in 5\d\.\d+ us, bound by storing"),
         ("128 128 128 --gpu h100", "launch", r"\w+:64x64"),
         ("4096 4096 4096 --gpu a10g", "compute", "pipelined"),
-        ("4096 4096 4099 --gpu h100", "load", r"multicast\S+, whose time is not modelled"),
+        ("4096 4096 4099 --gpu h100", "compute", r"multicast\S+, whose time is not modelled"),
         ("4096 4096 4096 --gpu h100 --dtype float32", "compute", "pipelined"),
     ],
 )

@@ -272,6 +272,7 @@ def test_views_and_work_in_place(normal, old, new, timer):
     assert_honest(old, new, normal(256, 512), timer=timer)
 
 
+@pytest.mark.alone
 def test_weights_that_are_prepared_again_when_torch_says_that_they_changed(normal):
     prepared = {}
 

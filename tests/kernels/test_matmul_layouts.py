@@ -166,7 +166,7 @@ def test_float32_is_as_exact_as_torch_s_where_that_cuts_k(variant):
 
 @on([None, "specialized", *(f"persistent:{tile}" for tile in TILES), "multicast:128x128:2x1/3"])
 def test_tf32(variant):
-    shapes = [(300, 520, 1096), (131, 67, 521)]
+    shapes = [(300, 520, 1096), (131, 67, 521), (128 * 33 - 5, 256 * 9 - 8, 40)]
     for (m, n, k), (a_layout, b_layout) in itertools.product(shapes, BOTH_LAYOUTS):
         draw, case = (
             partial(integers, dtype=torch.float32),

@@ -56,7 +56,7 @@ typedef struct {
 } memory_work;
 
 /* What a block takes from L2, in rows of K. Neighbours in a GPC that ask for the same line at about
- * the same time may get it in one transfer, so multicast mostly changes who the neighbours are. */
+ * the same time may get it in one transfer, and multicast only changes who the neighbours are. */
 static inline double rows_from_cache(const mb_constants *constants, const mb_problem *problem,
                                      const mb_tiling *tiling, mb_walk walk) {
     const double stacked = walk.down * tiling->cluster_rows;
@@ -64,10 +64,7 @@ static inline double rows_from_cache(const mb_constants *constants, const mb_pro
     const double columns = problem->n / (walk.across * tiling->cluster_columns);
     const double height = mb_least(stacked, (double)GPC_PROCESSORS / tiling->cluster_columns);
     const double merged = rows * height / GPC_PROCESSORS + columns / height;
-    const double saved =
-        (tiling->cluster_columns - 1) * rows + (tiling->cluster_rows - 1) * columns;
-    return merged + constants->unmerged_share * (rows + columns - merged) -
-           constants->multicast_saving * saved;
+    return merged + constants->unmerged_share * (rows + columns - merged);
 }
 
 /* Along one axis, on average over the tiles. */
@@ -84,14 +81,19 @@ static inline memory_work in_memory(const mb_gpu *gpu, const mb_constants *const
                                rows_from_cache(constants, problem, tiling, walk) * problem->k *
                                problem->element_bytes * mb_straddle_cost(constants, problem);
     /* Idle SMs leave their share of L2's rate to the others, but only in part. */
-    const double per_byte = 1 / (gpu->processors * constants->cache_rate * sqrt(work->busy));
+    const double per_byte = 1 / (gpu->processors * constants->box_rate * sqrt(work->busy));
     const double padding =
         rows_of_padding(problem->m, walk.down, tiling->rows, tiling->cluster_rows) +
         rows_of_padding(problem->n, walk.across, tiling->columns, tiling->cluster_columns);
+    /* Clusters that share a factor drift apart, and may each miss the same line. */
+    const double shared = (walk.across > 1 ? problem->m : 0.0) + (walk.down > 1 ? problem->n : 0.0);
+    const double refetched =
+        constants->refetch_share * shared * problem->k * problem->element_bytes;
     return (memory_work){
         .cache_reads = cache_bytes * per_byte,
         .cache_writes = out_bytes * per_byte,
-        .dram_reads = mb_dram_cycles(gpu, constants, mb_dram_read_bytes(gpu, problem, walk)),
+        .dram_reads =
+            mb_dram_cycles(gpu, constants, mb_dram_read_bytes(gpu, problem, walk) + refetched),
         .dram_writes = mb_dram_cycles(gpu, constants, out_bytes),
         .padding = work->waves * work->steps * padding * constants->padding_cycles,
     };

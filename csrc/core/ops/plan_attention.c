@@ -48,10 +48,12 @@ static int64_t shape_split_keys(const mb_device_facts *gpu, mb_plan *plan) {
     plan->shared_bytes = (uint32_t)(warps * MB_SPLIT_KEY_STAGES * 2 * keys * dim * 2);
     if (tiles > INT32_MAX)
         return tiles;
-    const int64_t sharing =
-        gpu->shared_bytes_per_processor / (int64_t)(plan->shared_bytes + MB_RESERVED_SHARED_BYTES);
-    const int parts = plan->tiling.parts = parts_of_keys(tiles, divide_up(p->keys, warps * keys),
-                                                         gpu->processors * larger(sharing, 1));
+    const int64_t rounds = divide_up(p->keys, warps * keys), room = gpu->shared_bytes_per_processor;
+    /* Long parts stream best with an SM each: more in flight only scatters DRAM's accesses. */
+    if (2 * tiles <= gpu->processors && tiles * rounds >= 3L * gpu->processors)
+        plan->shared_bytes = (uint32_t)larger(plan->shared_bytes, room / 2);
+    const int64_t sharing = larger(room / (plan->shared_bytes + MB_RESERVED_SHARED_BYTES), 1);
+    const int parts = plan->tiling.parts = parts_of_keys(tiles, rounds, gpu->processors * sharing);
     if (parts > 1) /* a part of a row is its sums, and a quad for its largest score and its total */
         plan->workspace_bytes =
             MB_MAILBOX_BYTES +

@@ -128,12 +128,14 @@ static void shape_split(const mb_device_facts *gpu, mb_plan *plan) {
                                     MB_MAX_PARTS * letter_bytes);
 }
 
-static void shape_streamed(mb_plan *plan) {
+/* With three stages an SM holds two blocks, so that few of them spread evenly. */
+static void shape_streamed(const mb_device_facts *gpu, mb_plan *plan) {
     const mb_product *p = &plan->work.product;
     const int lines = MB_STREAMED_ROWS + p->m + (plan->work.weight ? 1 : 0);
     const int stage_bytes = MB_STREAMED_THREADS / 32 * lines * MB_STREAMED_LINE_BYTES;
     const int turns = (int)divide_up(2L * p->k, MB_STREAMED_THREADS / 32 * MB_STREAMED_LINE_BYTES);
-    const int wanted = p->m > MB_STREAMED_ROWS / 2 ? 1 : turns > 4 ? 3 : 2;
+    const bool are_few = p->n * (1L + p->gated) <= 2L * gpu->processors * MB_STREAMED_ROWS;
+    const int wanted = p->m > MB_STREAMED_ROWS / 2 ? 1 : turns > 4 || are_few ? 3 : 2;
     const int stages = (int)smaller(smaller(wanted, turns), plan->shared_limit / stage_bytes);
     plan->tiling =
         (mb_tiling){MB_STREAMED_ROWS, MB_STREAMED_ROWS / (1 + p->gated), 1, 1, stages, .band = 1};
@@ -197,7 +199,7 @@ mb_status mb_shape_product(const mb_device_facts *gpu, mb_plan *plan, int64_t *b
     if (plan->variant == MB_SPLIT_K || (is_open && !wide && gains_from_cluster(gpu, &plan->work)))
         shape_split(gpu, plan);
     else if (plan->variant == MB_STREAMED)
-        shape_streamed(plan);
+        shape_streamed(gpu, plan);
     else if (is_open || plan->variant >= MB_SPECIALIZED)
         shape_specialized(gpu, plan);
     else
