@@ -86,6 +86,8 @@ static mb_status parse_causal(PyObject *given, mb_settings *settings) {
 static mb_status parse_aligns_last(PyObject *given, mb_settings *settings) {
     bool flag;
     MB_TRY(parse_truth(given, &flag));
+    if (flag && !settings->causal)
+        return MB_FAIL(MB_BAD_VALUE, "aligns_last needs causal=True");
     settings->aligns_last |= flag;
     return MB_OK;
 }

@@ -5,8 +5,9 @@
 
 namespace mb {
 
-constexpr int side = MB_BLOCK_SIDE, depth = MB_FLOAT_DEPTH, stages = MB_PLAIN_STAGES, threads = 128;
-constexpr int line_bytes = side * sizeof(float), sheet_bytes = depth * line_bytes;
+[[maybe_unused]] constexpr int side = MB_BLOCK_SIDE, depth = MB_FLOAT_DEPTH,
+                               stages = MB_PLAIN_STAGES, threads = 128;
+[[maybe_unused]] constexpr int line_bytes = side * sizeof(float), sheet_bytes = depth * line_bytes;
 
 // A thread's share of the copies of one factor.
 struct Feed {

@@ -8,8 +8,9 @@
 
 namespace mb {
 
-constexpr int threads = MB_STREAMED_THREADS, warps = threads / 32;
-constexpr int turn_length = MB_STREAMED_LINE_BYTES / 2, turn_packs = turn_length / 8;
+[[maybe_unused]] constexpr int threads = MB_STREAMED_THREADS, warps = threads / 32;
+[[maybe_unused]] constexpr int turn_length = MB_STREAMED_LINE_BYTES / 2,
+                               turn_packs = turn_length / 8;
 
 // The rows of a are normed on the way: weighted as they are read, and scaled at the end.
 struct Norm {

@@ -119,13 +119,21 @@ def torch_step(
     return _normed_linear(x, llama.last_norm, llama.head)
 
 
+def _with_own_cache(llama: Llama) -> Llama:
+    """Its new token's place holds NaN, so that no step passes on what another has stored there."""
+    layers = [x._replace(keys=x.keys.clone(), values=x.values.clone()) for x in llama.layers]
+    for layer in layers:
+        layer.keys[:, :, llama.length - 1] = layer.values[:, :, llama.length - 1] = torch.nan
+    return llama._replace(layers=layers)
+
+
 def as_graph(step: Function, example: Tensor) -> Function:
     tokens, graph = example.clone(), torch.cuda.CUDAGraph()
     step(tokens)  # which compiles, and loads the kernels
     with torch.cuda.graph(graph):
         logits = step(tokens)
 
-    def replay(given: Tensor) -> tuple[Tensor]:
+    def replay(given: Tensor, _holds: Function = step) -> tuple[Tensor]:  # the graph's operands
         tokens.copy_(given)
         graph.replay()
         return (logits.clone(),)
@@ -137,11 +145,13 @@ def problem(case: Case, device: Device, backends: Collection[str]) -> Problem:
     draw, model, (batch, keys) = normal_draws(case, device), case.options["model"], case.shape
     llama = llama_of(model, batch, keys, draw)
     tokens = (draw(batch, dtype=torch.float32).sigmoid() * (VOCABULARY - 1)).long()
-    steps: dict[str, Function] = {"membench": our_step, "torch": torch_step}
+    steps: dict[str, Function] = {"torch": partial(torch_step, llama)}
+    if "membench" in backends:
+        steps = {"membench": partial(our_step, _with_own_cache(llama)), **steps}
     # A layer at a time, which takes seconds where all of them would take minutes.
     for name, layer in compiled(_torch_layer, backends).items():
-        steps[name] = partial(torch_step, through=layer)
-    graphs = {n: as_graph(partial(f, llama), tokens) for n, f in steps.items() if n in backends}
+        steps[name] = partial(torch_step, llama, through=layer)
+    graphs = {n: as_graph(f, tokens) for n, f in steps.items() if n in backends}
     exact = partial(torch_step, llama, tokens, dtype=torch.float32)
     # Each layer adds its roundings, and torch's own step is 5% off after 32.
     rule = NearRule(lambda: [exact()], llama.head, RTOL[case.dtype] * (model.layers / 2) ** 0.5)

@@ -111,7 +111,7 @@ def test_hopper_products_keep_wgmma_in_flight_and_do_not_spill(name, tmp_path):
         ("rowwise/add_rms_norm", "Lb1ELb0E"),
         ("rowwise/bias_gelu_backward", r"row_gradient.*Lb1EEEv"),
         ("pointwise/gated", "Lb1EEEv"),
-        ("pointwise/rope", "Lb1EEEv"),
+        ("pointwise/rope", "Lb1ELb[01]EEEv"),
         ("transpose/vector", "Lb0E"),
         ("optim/adam", "4adam"),
     ],

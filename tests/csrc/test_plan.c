@@ -207,9 +207,10 @@ static void test_a_plan_asks_for_its_own_workspace(void) {
 static void test_a_context_with_few_processors_gets_smaller_clusters(void) {
     mb_work rows = work_at(MB_SOFTMAX, MB_FLOAT32, 4 << 17, 0, 0, 0);
     const mb_factor lines = {1 << 14, .along_k = true, .in_packs = true, .aligned = true};
-    const mb_work product = {.op = MB_MATMUL,
-                             .dtype = MB_BFLOAT16,
-                             .product = {8, 64, 1 << 14, .batches = {1, 1}, .a = lines, .b = lines}};
+    const mb_work product = {
+        .op = MB_MATMUL,
+        .dtype = MB_BFLOAT16,
+        .product = {8, 64, 1 << 14, .batches = {1, 1}, .a = lines, .b = lines}};
     mb_device_facts part = h100;
     rows.width = 1 << 17;
     EXPECT(plan_of(&h100, rows, MB_FASTEST).cluster == 16);

@@ -145,6 +145,17 @@ static void test_jobs_cover_each_step_once(void) {
         }
 }
 
+static void test_a_default_plan_makes_no_copy_of_gigabytes(void) {
+    mb_work projection = product_of(1 << 17, 12288, 4096, MB_FLOAT32, true);
+    mb_plan plan;
+    EXPECT(planned(&h100, projection, MB_FASTEST) == MB_PIPELINED); /* in pieces */
+    projection.op = MB_QKV;
+    EXPECT(mb_make_plan(&h100, &projection, MB_FASTEST, &plan) == MB_OK);
+    EXPECT(plan.variant == MB_SWIZZLED && !plan.workspace_bytes && !plan.pieces.a_copy);
+    EXPECT(planned(&h100, projection, MB_PIPELINED) == MB_PIPELINED);
+    EXPECT(planned(&h100, product_of(1, 2, 1 << 28, MB_BFLOAT16, false), MB_FASTEST) == MB_MMA);
+}
+
 static void test_pieces_cover_the_result_and_fit_the_workspace(void) {
     const int shapes[][3] = {{8192, 768, 50257}, {3000, 2900, 50257}, {5, 9, 1001}};
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
@@ -262,6 +273,7 @@ static void test_early_keys_go_first_in_each_band(void) {
 
 int main(void) {
     test_jobs_cover_each_step_once();
+    test_a_default_plan_makes_no_copy_of_gigabytes();
     test_pieces_cover_the_result_and_fit_the_workspace();
     test_attention_s_other_kernels_fit_each_gpu();
     test_early_keys_go_first_in_each_band();

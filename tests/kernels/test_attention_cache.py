@@ -85,6 +85,14 @@ def test_few_queries_in_any_number_of_parts(dim):
     assert not attention(*operands(2, 2, 1, 0, dim)).any()
 
 
+@pytest.mark.parametrize("queries", [1, 17, 200])
+def test_a_long_sum_of_positive_values_does_not_come_out_low(queries):
+    q, k, v = operands(1, 1, queries, 2**21, 64)
+    q, v = q / 8, v.abs() * torch.linspace(1, 2, 64).to(v)  # so that the roundings cancel
+    exact = references.attention(q[:, :, :16].double(), k.double(), v.double())
+    assert (attention(q, k, v)[:, :, :16] / exact).mean().item() == pytest.approx(1, abs=1e-3)
+
+
 def test_few_queries_with_extreme_scores_and_any_scale():
     q, k, v = operands(2, 4, 2, 3000, 64, key_heads=2)
     q[0, 1, 0, 5] = math.nan

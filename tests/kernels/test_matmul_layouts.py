@@ -119,13 +119,18 @@ def test_streams_graphs_and_repeats_with_a_workspace(variant, k):
 
 @gpu
 @pytest.mark.alone
-def test_a_graph_s_products_share_one_workspace():
+def test_a_graph_s_products_share_a_workspace_on_each_stream():
     pairs = [(integers(2048, 4095), integers(4095, 256)) for _ in range(40)]
     needed, graph = planned(*pairs[0])["workspace_bytes"], torch.cuda.CUDAGraph()
+    side = torch.cuda.Stream()
     with torch.cuda.graph(graph):
         outs = [matmul(*pairs[0])]
         free = torch.cuda.mem_get_info()[0]
-        outs += [matmul(*pair) for pair in pairs[1:]]
+        side.wait_stream(main := torch.cuda.current_stream())
+        for stream, pair in zip(itertools.cycle([side, main]), pairs[1:]):
+            with torch.cuda.stream(stream):
+                outs.append(matmul(*pair))
+        main.wait_stream(side)
     graph.replay()
     assert free - torch.cuda.mem_get_info()[0] < 10 * needed
     for out, pair in zip(outs, pairs, strict=True):

@@ -141,6 +141,28 @@ def test_dropout_s_mask_is_the_same_in_both_passes_and_new_in_each_call(way, dev
     assert not torch.equal(*masks)
 
 
+def test_a_weight_that_autocast_has_just_cast_is_not_constant(device):
+    def product(a, b):
+        with torch.autocast(device, torch.bfloat16):
+            return OPERATORS.matmul(a, b, constant_b=True)
+
+    for dtype, is_constant in ((torch.bfloat16, True), (torch.float32, False)):
+        a, b = (torch.ones(8, 8, dtype=dtype, device=device) for _ in "ab")
+        (call,) = make_fx(product)(a, b).graph.find_nodes(
+            op="call_function", target=OPERATORS.matmul.default
+        )
+        assert call.kwargs.get("constant_b", False) == is_constant
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_refusal_names_the_op_that_was_called(trains, device):
+    q = torch.ones(1, 1, 9, 8, dtype=torch.float16, device=device, requires_grad=trains)
+    with torch._subclasses.FakeTensorMode() as mode:
+        q = mode.from_tensor(q)
+        with pytest.raises(ValueError, match=r"^attention: aligns_last needs causal"):
+            OPERATORS.attention(q, q, q, aligns_last=True)
+
+
 def test_attention_says_that_it_is_not_deterministic(device):
     (q,) = draws(device, torch.float16, (1, 1, 9, 8))
     total = membench.attention(q, q, q).sum()

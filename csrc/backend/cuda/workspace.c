@@ -150,13 +150,26 @@ static cudaError_t zero_outside_capture(const loan *lent, size_t bytes) {
     return error;
 }
 
+/* Launches on one stream of one capture follow each other, so a large loan serves them all. */
+typedef struct {
+    unsigned long long capture_id;
+    void *stream;
+    const loan *lent;
+} shared_loan;
+
+static shared_loan *shared_on(unsigned long long capture_id, void *stream) {
+    enum { STREAMS = 16 };
+    static _Thread_local shared_loan recent[STREAMS];
+    static _Thread_local unsigned count;
+    for (int k = 0; k < STREAMS; k++)
+        if (recent[k].capture_id == capture_id && recent[k].stream == stream)
+            return &recent[k];
+    shared_loan *oldest = &recent[count++ % STREAMS];
+    *oldest = (shared_loan){capture_id, stream, NULL};
+    return oldest;
+}
+
 int mb_launch_in_graph_workspace(mb_queue queue, const mb_plan *plan) {
-    /* Launches on one stream of one capture follow each other, so a large loan serves them all. */
-    static _Thread_local struct {
-        unsigned long long capture_id;
-        void *stream;
-        const loan *lent;
-    } last;
     const bool shares = plan->workspace_bytes >= WORTH_SHARING_BYTES;
     unsigned long long capture_id;
     enum cudaStreamCaptureStatus capture;
@@ -167,9 +180,9 @@ int mb_launch_in_graph_workspace(mb_queue queue, const mb_plan *plan) {
         cudaStreamGetCaptureInfo(queue.stream, &capture, &capture_id, &graph, NULL, NULL, NULL);
     if (error || capture != cudaStreamCaptureStatusActive)
         return (int)(error ? error : cudaErrorStreamCaptureInvalidated);
-    if (shares && last.lent && last.capture_id == capture_id && last.stream == queue.stream &&
-        last.lent->bytes >= plan->workspace_bytes)
-        return mb_launch_plan(plan, last.lent->data, queue.stream);
+    shared_loan *shared = shares ? shared_on(capture_id, queue.stream) : NULL;
+    if (shared && shared->lent && shared->lent->bytes >= plan->workspace_bytes)
+        return mb_launch_plan(plan, shared->lent->data, queue.stream);
     error = lend(queue.device, plan->workspace_bytes, &lent);
     if (error)
         return error;
@@ -183,11 +196,8 @@ int mb_launch_in_graph_workspace(mb_queue queue, const mb_plan *plan) {
         (void)cudaUserObjectRelease(owner, 1);
         return error;
     }
-    if (shares) {
-        last.capture_id = capture_id;
-        last.stream = queue.stream;
-        last.lent = lent;
-    }
+    if (shared)
+        shared->lent = lent;
     error = plan->counts_replays ? zero_outside_capture(lent, plan->workspace_bytes) : cudaSuccess;
     return error ? (int)error : mb_launch_plan(plan, lent->data, queue.stream);
 }

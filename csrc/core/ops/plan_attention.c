@@ -37,12 +37,23 @@ static int parts_of_keys(int64_t tiles, int64_t rounds, int64_t seats) {
     return (int)best;
 }
 
+static int64_t packed_tiles(const mb_attention *p) {
+    const int64_t rows = (int64_t)p->queries * (p->heads / larger(p->key_heads, 1));
+    return larger(divide_up(rows, MB_PACKED_ROWS) * p->batch * p->key_heads, 1);
+}
+
+/* Tensor cores round towards zero, so over very many keys the shorter sums are also the truer. */
+static bool gains_from_splitting(const mb_device_facts *gpu, const mb_attention *p) {
+    return p->queries <= MB_PACKED_ROWS ||
+           (p->keys > MB_RUN_STEPS * MB_PANEL_WIDTH && 2 * packed_tiles(p) <= gpu->processors);
+}
+
 static int64_t shape_split_keys(const mb_device_facts *gpu, mb_plan *plan) {
     const mb_attention *p = &plan->work.attention;
     const int64_t dim = mb_padded_head(p->dim), warps = dim > 128 ? 2 : 4,
                   keys = dim > 64 ? 16 : 32;
     const int64_t rows = (int64_t)p->queries * (p->heads / larger(p->key_heads, 1));
-    const int64_t tiles = larger(divide_up(rows, MB_PACKED_ROWS) * p->batch * p->key_heads, 1);
+    const int64_t tiles = packed_tiles(p);
     plan->variant = MB_SPLIT_KEYS;
     plan->threads = (uint32_t)(32 * warps);
     plan->shared_bytes = (uint32_t)(warps * MB_SPLIT_KEY_STAGES * 2 * keys * dim * 2);
@@ -67,7 +78,7 @@ mb_status mb_shape_attention(const mb_device_facts *gpu, mb_plan *plan, int64_t 
     const bool can_split = plan->work.op == MB_ATTENTION && p->dropout == 0 && p->q.in_packs &&
                            p->k.in_packs && p->v.in_packs;
     MB_TRY(require_code(gpu, plan->variant));
-    if (can_split && (plan->variant == MB_FASTEST ? p->queries <= MB_PACKED_ROWS
+    if (can_split && (plan->variant == MB_FASTEST ? gains_from_splitting(gpu, p)
                                                   : plan->variant == MB_SPLIT_KEYS)) {
         *blocks = shape_split_keys(gpu, plan);
         return MB_OK;

@@ -191,11 +191,26 @@ static void shape_plain(mb_plan *plan) {
     plan->shared_bytes = rungs[plan->variant].stages * (uint32_t)stage_bytes;
 }
 
+/* A batch, or a very long K, cannot be copied in pieces. Left to choose, we would sooner be slow
+ * than take gigabytes that the caller's allocator does not know of. */
+static void spare_large_copies(const mb_device_facts *gpu, mb_plan *plan) {
+    const mb_product *p = &plan->work.product;
+    const bool wide = plan->work.dtype == MB_FLOAT32;
+    if (plan->workspace_bytes <= 3 * (size_t)MB_PIECE_BYTES || !p->a.along_k || (wide && p->tf32))
+        return;
+    plan->variant = !wide && mb_has_mma(gpu) ? MB_MMA : MB_SWIZZLED;
+    plan->workspace_bytes = 0;
+    mb_plan_pieces(plan, needs_of(plan));
+}
+
 mb_status mb_shape_product(const mb_device_facts *gpu, mb_plan *plan, int64_t *blocks) {
     const bool wide = plan->work.dtype == MB_FLOAT32;
+    const bool is_default = plan->variant == MB_FASTEST;
     MB_TRY((wide ? choose_for_floats : choose_for_halves)(gpu, plan));
-    const bool is_open = plan->variant == MB_FASTEST;
     mb_plan_pieces(plan, needs_of(plan));
+    if (is_default)
+        spare_large_copies(gpu, plan);
+    const bool is_open = plan->variant == MB_FASTEST;
     if (plan->variant == MB_SPLIT_K || (is_open && !wide && gains_from_cluster(gpu, &plan->work)))
         shape_split(gpu, plan);
     else if (plan->variant == MB_STREAMED)

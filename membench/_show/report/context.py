@@ -94,7 +94,7 @@ def _limits(cases: Sequence[Case], units: Units) -> Iterator[str]:
         f"These figures hold for {some_of(models, 8)}; "
         f"{some_of((case.dtype or 'no stated dtype' for case in cases), 8)}; "
         f"{span}timed as {some_of(case.timer for case in cases)}. "
-        "Other devices, sizes and whole models were not measured."
+        "Other devices, sizes and models were not measured."
     )
     if any(unit.label == "cpu" for unit in units):
         yield "Rows from the host CPU say nothing about a GPU."

@@ -31,6 +31,8 @@ def _kernel(choose: _Choice, operator: Callable[..., Any], device: str) -> Calla
 
     def kernel(*args: Any, **options: Any) -> Any:
         dtype = choose(device, args)
+        if options.get("constant_b") and args[1].dtype != dtype:
+            options["constant_b"] = False  # the kernel before ours writes the cast copy
         with torch._C._ExcludeDispatchKeyGuard(key):
             return operator(*(x.to(dtype) if _is_eligible(x) else x for x in args), **options)
 

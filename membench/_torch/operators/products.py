@@ -89,7 +89,10 @@ def _attend_and_save(*args: Any, variant: str | None = None, **options: Any) -> 
         # As the C draws it, but where a tracer and a checkpoint can see it.
         given["drawn_seed"] = torch.empty((), dtype=torch.int64, device="cpu").random_()
     variant = None if variant == "split_keys" else variant
-    return torch.ops.membench._attention_saving.default(**given, variant=variant)[0]
+    try:
+        return torch.ops.membench._attention_saving.default(**given, variant=variant)[0]
+    except (TypeError, ValueError) as error:
+        raise type(error)(str(error).replace("_attention_saving", "attention")) from None
 
 
 def _remember_attention(ctx: Any, results: tuple[Tensor, ...], *args: Any) -> None:

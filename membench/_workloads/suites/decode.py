@@ -65,11 +65,14 @@ def _steps(flags: Flags) -> Iterator[Case]:
     lengths = flags["batch"] or [1], flags["keys"] or [1024]
     for name, batch, keys in itertools.product(expand(flags["model"], MODELS), *lengths):
         if batch > _MOST_IN_A_STEP:
-            raise BadInput(f"part step takes a batch of up to {_MOST_IN_A_STEP}, not {batch}")
+            raise BadInput(
+                f"part step takes a batch of up to {_MOST_IN_A_STEP}, not {batch}; "
+                "leave it out with --part products attention"
+            )
         model = MODELS[name]
         size = _SIZE * (model.multiplied + model.cached(batch, keys))
-        # The cache has room to grow, and the reference widens one weight at a time.
-        held = size + _SIZE * (model.cached(batch, keys) + 4 * VOCABULARY * model.width)
+        # Both caches have room to grow, and the reference widens one weight at a time.
+        held = size + _SIZE * (3 * model.cached(batch, keys) + 4 * VOCABULARY * model.width)
         op, options = f"{name}_step", {"model": model}
         yield Case("decode_step", op, _DTYPE, (batch, keys), size, 0, held, options=options)
 
