@@ -82,6 +82,8 @@ def main(library, *words):
     settings = json.loads(os.environ.get("FAKE_NCU", "{}"))
     log, fault = Path(words[words.index("--log-file") + 1]), settings.get("fault")
     if fault == "hang":
+        if "pid_file" in settings:
+            Path(settings["pid_file"]).write_text(f"{os.getpid()}\n")
         time.sleep(60)
     if fault in ("permission", "garbage"):
         denied = "==ERROR== ERR_NVGPUCTRPERM - The user does not have permission\n"

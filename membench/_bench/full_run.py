@@ -24,7 +24,14 @@ from membench._show.terminal import Terminal
 from membench._show.time_left import TimeLeft
 
 # Seconds on an H100, from cold caches. They only set the first guess at the time left.
-_USUAL_SECONDS = {"ceilings": 3, "primitives": 15, "fused": 37, "matmul": 18, "attention": 28}
+_USUAL_SECONDS = {
+    "ceilings": 3,
+    "primitives": 15,
+    "fused": 37,
+    "matmul": 21,
+    "attention": 40,
+    "decode": 32,
+}
 _OTHER_SECONDS, _PROFILING_SECONDS = 5, 25
 
 

@@ -45,7 +45,7 @@ def _launch(case: Case, job: Job) -> list[str]:
     _, (operands,) = problem.operands.rotation("warm", problem.bytes, 0)
     push, pop = _nvtx()
     for candidate in problem.candidates:
-        if candidate.backend in case.options.get("too_many_launches", ()):
+        if not case.is_profiled(candidate.backend):
             continue
         try:
             launch = candidate.bind(*operands)

@@ -90,6 +90,8 @@ def _run(
         "PYTHONUTF8": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # ncu would wait for a pool of compile workers
     }
+    # ncu has its own process group, so it would outlive our death, and slow whoever came next.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with said.open("wb") as output:
         process = subprocess.Popen(
             command,

@@ -48,7 +48,8 @@ def _measure(suite: Suite, session: Session, cases: Sequence[Case]) -> None:
         replace(effort, iterations=flags["iterations"]),
         not flags.get("skip_correctness"),
     )
-    job = Job(session.device, settings.backends, cases)
+    profiled = [case for case in cases if any(map(case.is_profiled, settings.backends))]
+    job = Job(session.device, settings.backends, profiled)
     if not flags["with_profiling"]:
         job = brief_job(job) if flags["with_brief_profiling"] else replace(job, cases=[])
     steps = len(job.cases) + len(cases) * len(command.timers)

@@ -22,6 +22,7 @@ _QUICK = {
     "--shape": "1024",
     "--seq": "512",
 }
+_QUICK_FOR = {"decode": _QUICK | {"--model": "llama-1b", "--keys": "1024"}}
 
 
 def _steps(
@@ -35,9 +36,12 @@ def _steps(
             device,
         ]
 
+    def sizes(name: str) -> Mapping[str, str]:
+        return _QUICK_FOR.get(name, _QUICK) if quick else _FULL
+
     profiling = ["--with-profiling" if profile_all else "--with-brief-profiling"] * with_profiling
     steps = {
-        name: ["bench", name, *flags(command, _QUICK if quick else _FULL), *profiling]
+        name: ["bench", name, *flags(command, sizes(name)), *profiling]
         for name, command in bench.commands.items()
         if name != "training"  # compiling its rivals would double the run
     }

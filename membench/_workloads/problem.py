@@ -71,6 +71,9 @@ class Case:
     def __str__(self) -> str:
         return self.title or f"{self.op} of {shape_text(self.shape)} {self.dtype}"
 
+    def is_profiled(self, backend: str) -> bool:
+        return backend not in self.options.get("too_many_launches", ())
+
     def memory_needed(self, device: Device, timers: Iterable[str] = _core.TIMERS) -> int:
         benches = (Bench(device, timer, self.set_bytes) for timer in timers)
         return self.spare_bytes + max(b.sets * self.set_room + b.flush_bytes for b in benches)

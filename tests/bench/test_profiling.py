@@ -1,6 +1,9 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+import time
 
 import pytest
 
@@ -10,6 +13,7 @@ from membench._analysis.verdict import judge
 from membench._bench import profiling
 from membench._cli.main import benchmark_memory, membench
 from membench._record.row import Row
+from membench._workloads.problem import Case
 from support import json_lines
 
 QUICK = ["--device=cpu", "--numel=250000", "--timer=warm", "--iterations=3", "--with-profiling"]
@@ -93,6 +97,25 @@ def test_the_timings_outlive_the_profiler(
     assert bool(row["result"]["profile"]) == counted
     assert words in err.splitlines()[-1]
     assert words in row["run"]["profiling"]["failure"]
+
+
+def test_the_profiler_ends_with_a_run_that_is_terminated(ncu, tmp_path):
+    (pid_file := tmp_path / "pid").touch()
+    ncu(fault="hang", pid_file=str(pid_file))
+    command = [sys.executable, "-m", "membench", "bench", "primitives", *OURS, *QUICK]
+    with subprocess.Popen(command) as run:
+        while not pid_file.read_text() and run.poll() is None:
+            time.sleep(0.05)
+        run.terminate()
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(pid_file.read_text()), 0)
+
+
+def test_a_case_with_too_many_launches_starts_no_profiler(ncu, monkeypatch, capsys):
+    ncu(fault="permission")
+    monkeypatch.setattr(Case, "is_profiled", lambda *_: False)
+    assert membench(["bench", "primitives", *OURS, *QUICK, "--json"]) == 0
+    assert not json_lines(capsys.readouterr().out)[0]["result"]["profile"]
 
 
 @pytest.mark.parametrize(

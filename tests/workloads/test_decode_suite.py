@@ -23,6 +23,7 @@ def test_the_models_have_their_published_sizes():
 def test_the_usual_cases_are_distinct():
     cases = cases_of(decode.SUITE, bench.commands["decode"])
     assert len(set(cases)) == len(cases) == 10 + 10 + 2
+    assert [case.is_profiled("membench") for case in cases] == [True] * 20 + [False] * 2
 
 
 def test_one_query_s_reference():

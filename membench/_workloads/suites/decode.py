@@ -15,6 +15,7 @@ HEADS, KEY_HEADS, VOCABULARY = 32, 8, 128_256
 _DTYPE, _SIZE = "bfloat16", 2
 _CACHES = [(1, 4096), (1, 32768), (1, 131072), (8, 8192), (64, 2048)]  # batch and keys
 _MOST_IN_A_STEP = 16
+_BACKENDS = ["membench", "torch", "flash", "cudnn", "compiled"]
 
 
 class Model(NamedTuple):
@@ -73,7 +74,7 @@ def _steps(flags: Flags) -> Iterator[Case]:
         size = _SIZE * (model.multiplied + model.cached(batch, keys))
         # Both caches have room to grow, and the reference widens one weight at a time.
         held = size + _SIZE * (3 * model.cached(batch, keys) + 4 * VOCABULARY * model.width)
-        op, options = f"{name}_step", {"model": model}
+        op, options = f"{name}_step", {"model": model, "too_many_launches": _BACKENDS}
         yield Case("decode_step", op, _DTYPE, (batch, keys), size, 0, held, options=options)
 
 
@@ -82,4 +83,4 @@ def _cases(flags: Flags, _: Device) -> list[Case]:
     return [case for part in expand(flags["part"], PARTS) for case in makers[part](flags)]
 
 
-SUITE = Suite(["membench", "torch", "flash", "cudnn", "compiled"], _cases)
+SUITE = Suite(_BACKENDS, _cases)
