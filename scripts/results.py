@@ -39,9 +39,12 @@ COMMANDS = {
     "skinny": "bench matmul --part linear --shape 1x4096x4096 16x1024x4096 16x4096x14336 "
     "16x14336x4096 1024 768x768x8192 128x128x65536",
     "float32": "bench matmul --shape 4096 --dtype float32",
+    "layers": "bench matmul --part training head tf32",
     "attention": "bench attention",
-    "attention_variants": "bench attention --part full causal --seq 4096 --dim all --variant all "
-    "--backend membench flash cudnn",
+    "attention_backward": "bench attention --part backward --dim all",
+    "decode": "bench decode",
+    "attention_variants": "bench attention --part full causal --seq 4096 --dim all --variant mma "
+    "wgmma --backend membench flash cudnn",
     "sizes": "bench primitives --dtype all --numel 1M 16M 256M --timer steady cold --iterations 20",
     "widths_compiled": f"{_ROWS} --width 1024 16384 65536 --backend membench torch compiled copy "
     "--iterations 12",
