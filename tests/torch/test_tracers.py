@@ -167,7 +167,11 @@ def test_what_a_graph_cannot_hold_runs_outside_it(doubled, tracked):
         (TypeError, "alpha must be a real number", lambda x: membench.scale(x, "2")),
         (TypeError, "alpha must be a real number", lambda x: membench.scale(x, None)),
         (TypeError, "must be a torch, CuPy", lambda x: membench.copy(x, [x])),
-        (ValueError, "matmul has no backward", lambda x: membench.matmul(x.requires_grad_(), x)),
+        (
+            ValueError,
+            "cos requires",
+            lambda x: membench.rope(*[x.view(1, 1, 1, 2).requires_grad_()] * 4),
+        ),
     ],
 )
 def test_a_bad_call_fails_as_it_does_uncompiled(kind, message, attempt):
