@@ -19,7 +19,7 @@ struct QueryMaps {
 
 struct Barriers {
     Ring<3> q;
-    uint64_t terms[3]; // each is filled with a stage of q, and emptied with it
+    Ring<3> terms; // every thread reads them, and frees them itself; they go with q's stages
     Ring<2> grad;
     uint64_t slopes; // a phase ends when every warp has stored its S
 };
@@ -59,8 +59,7 @@ __device__ void produce(const QueryMaps &maps, const Gradient &p, Barriers &barr
         uint64_t *barrier = barriers.q.claim(q_turn, bytes);
         fetch_rows<queries, Dim>(Memory::q(q_turn.stage).first, maps.q, p.q, barrier, tile.query,
                                  tile.head(p), tile.batch);
-        barrier = barriers.terms + q_turn.stage;
-        barrier_expect(barrier, Memory::terms_bytes);
+        barrier = barriers.terms.claim(q_turn, Memory::terms_bytes);
         bulk_load(Memory::terms(q_turn.stage), p.terms_at(tile.head_number(p), tile.query),
                   Memory::terms_bytes, barrier);
         fetch_rows<queries, Dim>(Memory::grad(grad_turn.stage).first, maps.grad, p.grad,
@@ -147,7 +146,7 @@ struct Consumer {
         barriers.grad.wait(grad_turn);
         start_scores(scores, Memory::k(), q);
         start_scores(pulls, Memory::v(), grad);
-        barrier_wait(barriers.terms + q_turn.stage, q_turn.lap);
+        barriers.terms.wait(q_turn);
         wgmma_wait<1>();
         pin(scores);
         take_turn();
@@ -175,7 +174,7 @@ struct Consumer {
         pin(slopes);
         pin(of_keys);
         pin(of_values);
-        meet_at(4 + warpgroup, warpgroup_threads); // every thread has read its terms
+        barrier_arrive(barriers.terms.emptied + q_turn.stage);
         barriers.q.release(q_turn.stage);
 
         owed =
@@ -235,10 +234,10 @@ __global__ void __launch_bounds__(consumer_threads + warpgroup_threads, 1)
         barriers.q.init(Buffers<T, Dim>::q_stages, consumer_warps);
     } else if (warp == 1) {
         barriers.grad.init(Buffers<T, Dim>::grad_stages, consumer_warps);
+    } else if (warp == 2) {
+        barriers.terms.init(Buffers<T, Dim>::q_stages, consumer_threads);
     } else if (threadIdx.x == consumer_threads) {
         barrier_init(&barriers.slopes, consumer_warps);
-        for (uint64_t &barrier : barriers.terms)
-            barrier_init(&barrier);
         prefetch_map(maps.q);
         prefetch_map(maps.grad);
     }
