@@ -68,6 +68,7 @@ typedef struct {
     bool tf32;
     bool constant_b; /* no earlier kernel writes it */
     bool gated;      /* b has 2 n columns, and out is swiglu of the halves */
+    int b_ends[2];   /* b may be in up to three arrays: the columns where the first two end */
     /* A result lies as (n / (heads dim), m / seq, heads, seq, dim), with `out_stride` between rows
      * of dim. A plain matrix is one head. */
     int seq, heads, dim, out_stride;

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from membench import autotune as autotune
     from membench import optim as optim
     from membench._bench.api import compare, measure
+    from membench._bench.patching import patch
     from membench._bench.tracing import trace
     from membench._core import (
         DeviceError,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
         view,
     )
     from membench._loader.kernel import load_kernel
+    from membench._show.patch import Patch
     from membench._show.results import Comparison, Result, load
     from membench._show.trace.result import Trace
     from membench._torch.operators.linear_loss import linear_cross_entropy
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Comparison",
     "DeviceError",
+    "Patch",
     "Result",
     "Trace",
     "add_layer_norm",
@@ -62,6 +65,7 @@ __all__ = [
     "load_kernel",
     "matmul",
     "measure",
+    "patch",
     "qkv",
     "reduction_sum",
     "rms_norm",
@@ -80,6 +84,7 @@ __all__ = [
 # the commands can answer Ctrl-C while NumPy loads. Names that are not here are in _core.
 _HOMES = {
     "Comparison": "_show.results",
+    "Patch": "_show.patch",
     "Result": "_show.results",
     "Trace": "_show.trace.result",
     "compare": "_bench.api",
@@ -87,6 +92,7 @@ _HOMES = {
     "load": "_show.results",
     "load_kernel": "_loader.kernel",
     "measure": "_bench.api",
+    "patch": "_bench.patching",
     "trace": "_bench.tracing",
 }
 

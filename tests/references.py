@@ -71,6 +71,19 @@ def matmul(a, b, bias=None, activation=None, accumulate=False, tf32=False, const
     return ACTIVATIONS[activation](a @ b if bias is None else a @ b + bias)
 
 
+def _normed_matmul(a, b, bias=None, weight=None, eps=1e-6, gated=False, constant_b=False, **more):
+    b = torch.cat([b, *(x for x in more.values() if x is not None)], 1)
+    y = matmul(rms_norm(a, weight, eps), b, bias)
+    return swiglu(*y.chunk(2, -1)) if gated else y
+
+
+def _rope_into_cache(q, k, cos, sin, v, key_range, key_cache, value_cache):
+    q[...], k = rope(q, k, cos, sin)
+    for row, end in enumerate(key_range[:, 1].tolist()):
+        place = row, slice(None), slice(end - k.shape[2], end)
+        key_cache[place], value_cache[place] = k[row], v[row]
+
+
 def qkv(x, weight, bias=None, heads=None, key_heads=None, tf32=False):
     """As the operator gives it, in one array."""
     product = functional.linear(x, weight, bias)

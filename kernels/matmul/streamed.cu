@@ -18,6 +18,19 @@ struct Norm {
     float eps;
 };
 
+// The arrays whose columns follow b's. They may be null.
+struct MoreOfB {
+    const void *second, *third;
+
+    template <typename T>
+    __device__ const T *line(const Product<T> &p, int column) const {
+        const bool is_first = column < p.b_ends[0], is_second = column < p.b_ends[1];
+        const void *array = is_first ? p.b_lines.data : is_second ? second : third;
+        const int before = is_first ? 0 : p.b_ends[is_second ? 0 : 1];
+        return static_cast<const T *>(array) + (column - before) * p.b.stride;
+    }
+};
+
 template <typename T>
 __device__ inline uint4 weighted(uint4 bits, uint4 weights, float &squares) {
     Floats<T> x = Floats<T>::of(bit_cast<Pack<T>>(bits));
@@ -33,7 +46,7 @@ __device__ inline uint4 weighted(uint4 bits, uint4 weights, float &squares) {
 // a has up to eight rows for each of `Halves`.
 template <typename T, int Halves>
 __global__ void __launch_bounds__(threads, 4)
-    multiply_streamed(const __grid_constant__ Product<T> p, const Norm norm) {
+    multiply_streamed(const __grid_constant__ Product<T> p, const Norm norm, const MoreOfB more) {
 #if __CUDA_ARCH__ >= 800
     const int warp = warp_index(), lane = lane_index(), stages = p.tiling.stages;
     const int first_column = blockIdx.x * p.tiling.columns, pace = warps * turn_length;
@@ -48,14 +61,16 @@ __global__ void __launch_bounds__(threads, 4)
         const int at = done + 8 * own_pack;
         copy_async(slot(stage, line, own_pack), row + at, at < p.k ? MB_PACK_BYTES : 0);
     };
-    // A gate's row and its partner lie eight lines apart.
+    // Each eight lines lie in one array. A gate's row and its partner are eight lines apart.
+    const int second_column = p.gated ? first_column : min(first_column + 8, p.n - 1);
+    const T *const eights[] = {more.line(p, first_column),
+                               more.line(p, second_column + (p.gated ? p.n : 0))};
     const auto request_weights = [&](int stage, int done) {
 #pragma unroll
         for (int pair = 0; pair < MB_STREAMED_ROWS; pair += 2) {
-            const int line = pair + own_line;
-            const int column = min(first_column + (p.gated ? line % 8 : line), p.n - 1);
-            request(stage, done, line,
-                    p.b_lines.data + (column + (p.gated && line >= 8 ? p.n : 0)) * p.b.stride);
+            const int last = p.n - 1 - (pair < 8 ? first_column : second_column);
+            request(stage, done, pair + own_line,
+                    eights[pair / 8] + min(pair % 8 + own_line, last) * p.b.stride);
         }
     };
     const auto request_rows = [&](int stage, int done) {
@@ -169,6 +184,7 @@ int mb_launch_matmul_streamed(const mb_plan *plan, void *, void *stream) {
         const auto kernel =
             plan->work.product.m > 8 ? multiply_streamed<T, 2> : multiply_streamed<T, 1>;
         return launch(kernel, shape_of(*plan), stream, Product<T>(*plan),
-                      Norm{plan->work.weight, float(plan->work.scalar)});
+                      Norm{plan->work.weight, float(plan->work.scalar)},
+                      MoreOfB{plan->work.in[4], plan->work.in[5]});
     });
 }

@@ -245,6 +245,32 @@ def test_a_norm_and_a_gate_fused_into_a_few_rows(gated):
         _core._normed_matmul(randn(17, k), weight.T, None, norm)
 
 
+@gpu
+@pytest.mark.parametrize("gated", [False, True])
+def test_a_normed_product_s_weight_may_be_in_several_arrays(gated):
+    for m, widths in itertools.product([1, 9], [(16, 16), (32, 16), (48, 16, 16), (2048, 512, 512)]):
+        x, norm, bias = randn(m, 264), 1 + randn(264) / 4, randn(sum(widths))
+        b, *more = (randn(n, 264).T for n in widths)
+        whole = torch.cat([y.T for y in (b, *more)]).T
+        named = dict(zip(("second_b", "third_b"), more, strict=False))
+        got = _core._normed_matmul(x, b, bias, norm, 1e-5, gated, **named)
+        assert torch.equal(got, _core._normed_matmul(x, whole, bias, norm, 1e-5, gated)), widths
+
+
+@pytest.mark.parametrize(
+    ("second", "refusal"),
+    [
+        (torch.ones(24, 64).T, "a multiple of 16"),
+        (torch.ones(16, 72).T, "with b's K"),
+        (torch.ones(64, 16), "b's strides"),
+    ],
+)
+def test_a_weight_s_other_arrays_must_lie_as_the_first(second, refusal):
+    x, b, norm = (y.bfloat16() for y in (torch.ones(1, 64), torch.ones(32, 64).T, torch.ones(64)))
+    with pytest.raises(ValueError, match=refusal):
+        _core._normed_matmul(x, b, None, norm, second_b=second.bfloat16())
+
+
 @on([None, "mma", "persistent:128x128", "persistent:64x64/2", "split_k", "streamed"])
 def test_qkv_with_fewer_key_heads_and_with_strides(variant):
     for (batch, seq, dim), keeps in itertools.product(

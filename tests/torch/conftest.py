@@ -9,6 +9,7 @@ import references
 from membench import _core
 from membench._base.interop import fresh_seed
 from membench._torch.operators.row import ROWS
+from membench._torch.patch import calls, products, step
 from op_examples import EXAMPLES
 
 
@@ -116,6 +117,18 @@ def stand_ins():
             library.impl(op, kernel := stand_in(ROWS[op]), "CPU")
             library.impl(ROWS[op].writing_name, partial(writing, kernel), "CPU")
         yield
+
+
+@pytest.fixture
+def place(device, request, monkeypatch):
+    """Where a patched model's swaps run. On the host nothing is captured: the step runs again."""
+    if device == "cpu":
+        request.getfixturevalue("stand_ins")
+        monkeypatch.setattr(calls, "KERNELS_RUN_ON", "cpu")
+        monkeypatch.setattr(products, "_is_hopper", lambda _: True)
+        monkeypatch.setattr(_core, "_rope_into_cache", references._rope_into_cache)
+        monkeypatch.setattr(step, "captured", lambda run, _: run)
+    return device
 
 
 @pytest.fixture(autouse=True)

@@ -7,15 +7,21 @@
 #include "core/base/integers.h"
 #include "core/ops/factors.h"
 
-enum { A, B, BIAS, NORM_WEIGHT };
+enum { A, B, BIAS, NORM_WEIGHT, SECOND_B, THIRD_B };
 
 /* b's axis for K, counted from the last. */
 static int k_back_of(const mb_call *call) {
     return call->op != MB_QKV;
 }
 
+static int64_t more_columns(const mb_call *call, int input) {
+    const bool is_given = call->op == MB_NORMED_MATMUL && !call->inputs[input].absent;
+    return is_given ? mb_width_of(call->inputs + input) : 0;
+}
+
 static int64_t columns_of(const mb_call *call) {
-    return mb_length_at(call->inputs + B, 1 - k_back_of(call));
+    return mb_length_at(call->inputs + B, 1 - k_back_of(call)) + more_columns(call, SECOND_B) +
+           more_columns(call, THIRD_B);
 }
 
 static mb_status refuse_shape(const mb_array *array, const char *wanted) {
@@ -76,6 +82,19 @@ static mb_status check_batches(const mb_array *a, const mb_array *b) {
     return mb_require_length("the batch", count);
 }
 
+static mb_status check_more_of_b(const mb_array *b, const mb_array *more) {
+    if (more->absent)
+        return MB_OK;
+    MB_TRY(check_dtypes(b, more));
+    if (b->ndim != 2 || more->ndim != 2 || more->shape[0] != b->shape[0] ||
+        (b->shape[1] | more->shape[1]) % MB_STREAMED_ROWS)
+        return refuse_shape(more, "(K, N), with b's K, and an N that is a multiple of 16, as b's");
+    if (more->strides[0] != b->strides[0] || more->strides[1] != b->strides[1] ||
+        !mb_starts_on_pack(more))
+        return MB_FAIL(MB_BAD_VALUE, "%s must have b's strides, and start on 16 bytes", more->name);
+    return MB_OK;
+}
+
 /* What only the streamed kernel can do. */
 static mb_status check_normed(const mb_call *call) {
     const mb_array *a = call->inputs, *weight = a + NORM_WEIGHT;
@@ -85,6 +104,8 @@ static mb_status check_normed(const mb_call *call) {
         return MB_FAIL(MB_BAD_VALUE, "weight must be given, and start on 16 bytes");
     if (call->settings.gated && columns_of(call) % 2)
         return refuse_shape(a + B, "(K, 2 N), to be gated");
+    MB_TRY(check_more_of_b(a + B, a + SECOND_B));
+    MB_TRY(check_more_of_b(a + B, a + THIRD_B));
     return check_row(a, weight, a, mb_width_of(a));
 }
 
@@ -181,7 +202,9 @@ static void product_work(const mb_call *call, mb_work *work) {
                       .heads = 1,
                       .wanted = settings->tiling};
     mb_describe_factors(call->inputs, call->inputs + B, k_back_of(call), p);
-    p->n /= 1 + p->gated;
+    p->b_ends[0] = p->n;
+    p->b_ends[1] = p->n + (int)more_columns(call, SECOND_B);
+    p->n = (int)columns_of(call) / (1 + p->gated);
     p->seq = p->m;
     p->dim = p->out_stride = (int)mb_width_of(call->outputs);
 }

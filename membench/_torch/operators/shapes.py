@@ -21,9 +21,11 @@ def _by_heads(
     return 3, batch, heads, seq, weight.shape[0] // (3 * heads)
 
 
-def _of_product(a: Tensor, b: Tensor, gated: bool = False, **_: Any) -> tuple[int, ...]:
+def _of_product(a: Tensor, b: Tensor, gated: bool = False, **more: Any) -> tuple[int, ...]:
     if b.ndim == 2:
-        return *a.shape[:-1], b.shape[1] // 2 if gated else b.shape[1]
+        arrays = b, more.get("second_b"), more.get("third_b")
+        columns = sum(x.shape[1] for x in arrays if x is not None)
+        return *a.shape[:-1], columns // 2 if gated else columns
     return *torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
 
 

@@ -1,0 +1,78 @@
+"""GPT-2's layers."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from membench._torch.patch.attention import attend, by_heads, keys_for
+from membench._torch.patch.calls import screened
+from membench._torch.patch.kinds import plain_kind
+from membench._torch.patch.norms import add_and_norm
+from membench._torch.patch.products import factor_of, project
+
+_APPROXIMATIONS = {"gelu": "none", "gelu tanh": "tanh"}
+_CROSSES = "it is given an encoder's states"
+
+
+@screened
+def mlp(module: Any, x: Tensor) -> Any:
+    approximate = _APPROXIMATIONS.get(plain_kind(module.act) or "")
+    if approximate is None:
+        return "its activation is no plain GELU"
+    b = factor_of(module.c_fc)
+    if b is None or module.c_fc.bias is None:
+        hidden = functional.gelu(module.c_fc(x), approximate=approximate)
+    else:  # the bias goes with the activation, whose backward pass sums its gradient for free
+        sums = x @ b
+        bias = module.c_fc.bias.to(sums.dtype)
+        hidden = torch.ops.membench.bias_gelu.default(sums, bias, approximate)
+    return module.dropout(project(hidden, module.c_proj)[0])
+
+
+@screened
+def attention(
+    module: Any,
+    x: Tensor,
+    past_key_values: Any = None,
+    attention_mask: Any = None,
+    encoder_hidden_states: Any = None,
+    *_: Any,
+    **options: Any,
+) -> Any:
+    if encoder_hidden_states is not None or hasattr(past_key_values, "cross_attention_cache"):
+        return _CROSSES
+    keys = keys_for(module, x, attention_mask, past_key_values, options)
+    if isinstance(keys, str):
+        return keys
+    joined = project(x, module.c_attn)[0]
+    q, k, v = (by_heads(module, y).transpose(1, 2) for y in joined.split(module.split_size, 2))
+    if past_key_values is not None:
+        k, v = past_key_values.update(k, v, module.layer_idx)
+    mixed = attend(module, q, k, v, keys, module.attn_dropout.p)
+    return module.resid_dropout(project(mixed, module.c_proj)[0]), None
+
+
+@screened
+def layer(
+    module: Any,
+    x: Tensor,
+    past_key_values: Any = None,
+    attention_mask: Any = None,
+    encoder_hidden_states: Any = None,
+    encoder_attention_mask: Any = None,
+    use_cache: Any = False,
+    **options: Any,
+) -> Any:
+    if encoder_hidden_states is not None:
+        return _CROSSES
+    mixed, _ = module.attn(
+        module.ln_1(x),
+        past_key_values=past_key_values,
+        attention_mask=attention_mask,
+        use_cache=use_cache,
+        **options,
+    )
+    normed, x = add_and_norm(module.ln_2, mixed, x)
+    return x + module.mlp(normed)
