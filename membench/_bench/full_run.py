@@ -30,7 +30,7 @@ _USUAL_SECONDS = {
     "fused": 37,
     "matmul": 21,
     "attention": 40,
-    "decode": 32,
+    "decode": 22,
 }
 _OTHER_SECONDS, _PROFILING_SECONDS = 5, 25
 

@@ -14,7 +14,7 @@ from membench._bench.sweep import run_sweep
 from membench._cli import options
 from membench._cli.options import choice, count, listing, names, parsed, sizes, switch
 from membench._timing.sampler import Effort
-from membench._workloads.suites import Suite, attention, decode, fused, matmul, primitives, training
+from membench._workloads.suites import Suite, attention, decode, fused, matmul, models, primitives, training
 
 TIMED = [
     options.devices_option,
@@ -62,7 +62,7 @@ def _add_suite(name: str, suite: Suite, subject: str, *own: options.Decorator) -
     flags = options.together(
         *own,
         names("--backend", suite.backends, "Back ends", "all"),
-        names("--timer", _core.TIMERS, "Timers", "steady"),
+        names("--timer", _core.TIMERS, "Timers", suite.timer),
         switch("--with-profiling", "Also profile each candidate with Nsight Compute."),
         switch("--with-brief-profiling", "Only ours and its baseline, at one size of each op."),
         *TIMED,
@@ -139,6 +139,14 @@ _add_suite(
     sizes("--batch", "Sequences. By default 1; for attention, five pairs of batch and keys."),
     sizes("--keys", "Tokens in the cache. By default 1024 for the step."),
     names("--dim", attention.DIMS, "Attention's head sizes", "all"),
+)
+_add_suite(
+    "models",
+    models.SUITE,
+    "transformers' models under membench.patch, beside eager torch, torch.compile and Liger",
+    names("--op", models.OPS, "What is timed", "all"),
+    sizes("--batch", "Sequences. By default 4 for Llama's training, 8 for GPT-2's, and else 1."),
+    sizes("--seq", "Tokens in each. By default 2048, 1024, and 512 for a prompt."),
 )
 
 

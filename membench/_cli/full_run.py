@@ -21,8 +21,10 @@ _QUICK = {
     "--model": "gpt2-small",
     "--shape": "1024",
     "--seq": "512",
+    "--keys": "1024",
 }
-_QUICK_FOR = {"decode": _QUICK | {"--model": "llama-1b", "--keys": "1024"}}
+_OWN_SIZES = {"decode": {"--model": "llama-1b"}}
+_LEFT_OUT = ("training", "models")  # compiling their rivals would take longer than all the rest
 
 
 def _steps(
@@ -37,13 +39,13 @@ def _steps(
         ]
 
     def sizes(name: str) -> Mapping[str, str]:
-        return _QUICK_FOR.get(name, _QUICK) if quick else _FULL
+        return (_QUICK if quick else _FULL) | _OWN_SIZES.get(name, {})
 
     profiling = ["--with-profiling" if profile_all else "--with-brief-profiling"] * with_profiling
     steps = {
         name: ["bench", name, *flags(command, sizes(name)), *profiling]
         for name, command in bench.commands.items()
-        if name != "training"  # compiling its rivals would double the run
+        if name not in _LEFT_OUT
     }
     return steps | {"sweep": ["sweep", *flags(sweep, _QUICK if quick else {})]}
 

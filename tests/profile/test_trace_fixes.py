@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from models import model_of, tokens
 from traces import BYTES_A_US, FLOPS_A_US, Builder, as_if_on_a_gpu, product
 
 SQUARE = (4096, 4096)
@@ -263,3 +264,18 @@ def test_savings_never_overlap(ops):
     assert sum(op["time_us"] for op in trace.read("op")) == pytest.approx(summary["busy_us"])
     assert all(0 <= fix["hidden_us"] <= fix["saving_us"] + 1e-6 for fix in fixes)
     assert fixes == sorted(fixes, key=lambda fix: -fix["saving_us"])
+
+
+@pytest.mark.parametrize(("family", "made"), [("Llama", 4), ("GPT2", 2)])
+def test_the_fixes_that_patch_would_make_name_it(family, made):
+    model, ids = model_of(family, "cpu"), tokens("cpu")
+    launchers = {*LAUNCHERS, "addmm", "native_layer_norm"}
+    launchers.add("_scaled_dot_product_flash_attention_for_cpu")
+    trace = as_if_on_a_gpu(lambda: model(ids, labels=ids).loss.backward(), launchers)
+    named = [fix for fix in trace.read("fix") if "membench.patch(model)" in fix["text"]]
+    assert [fix["cause"] for fix in named if fix["cause"] != "alignment"] == ["fusion"] * made
+    [summary] = trace.read("summary")
+    assert summary["patch_saving_us"] == pytest.approx(sum(fix["saving_us"] for fix in named))
+
+    trace.event("python_function", "nn.Module: MyOwnModel_0", 0, 10**15)
+    assert trace.read("summary")[0]["patch_saving_us"] is None

@@ -8,10 +8,12 @@ from torch import distributed
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import membench
 from membench._torch.patch.calls import within
 from models import assert_alike, distance, model_of, padding, pair_of, tokens, trained
+from support import ROOT
 
 
 @pytest.mark.parametrize("is_reentrant", [False, True])
@@ -125,6 +127,36 @@ def test_trainer(place, tmp_path):
     patch.undo()
     patched(ids := tokens(place), labels=ids).loss.backward()  # through accelerate's wrapper
     assert "Swapped 0 modules" in str(patch)
+
+
+def _losses(family, backend, is_patched=False):
+    """Of 200 steps on the manual's bytes."""
+    text = b"".join(path.read_bytes() for path in sorted(ROOT.glob("docs/*.md")))
+    windows = torch.tensor([*text], device="cuda").unfold(0, 256, 1)
+    sizes = {"hidden_size": 256, "vocab_size": 256, "initializer_range": 0.02}
+    model = model_of(family, "cuda", torch.float32 if family == "GPT2" else torch.bfloat16, **sizes)
+    patch = membench.patch(model) if is_patched else None
+    optimizer, losses = torch.optim.AdamW(model.parameters(), 1e-3, fused=True), []
+    for starts in torch.randint(len(windows), (200, 16), generator=torch.Generator().manual_seed(0)):
+        with sdpa_kernel(backend), torch.autocast("cuda", torch.bfloat16, family == "GPT2"):
+            loss = model(ids := windows[starts], labels=ids).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.detach())
+    assert not (patch and (patch.left_alone or patch.fallbacks))
+    return torch.stack(losses)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", ["Llama", "GPT2"])
+def test_200_steps_stay_as_close_as_another_attention_back_end_does(family):
+    flash, math = (_losses(family, x) for x in (SDPBackend.FLASH_ATTENTION, SDPBackend.MATH))
+    ours = _losses(family, SDPBackend.MATH, is_patched=True)
+    apart, theirs = ((x - math).abs().mean().item() for x in (ours, flash))
+    print(f"{family}: from {math[0]:.3f} to {math[-1]:.3f}; patched {apart:.5f}, flash {theirs:.5f}")
+    assert ours[-1] < 0.6 * ours[0]
+    assert apart < 3 * theirs  # each is one draw of a chaotic process
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])

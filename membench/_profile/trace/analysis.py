@@ -9,6 +9,7 @@ from membench._profile.trace.budget import MeanStep, Op, Step, Steps, ops_of
 from membench._profile.trace.calls import calls_of, time_of, times_by
 from membench._profile.trace.events import Events, Gpu
 from membench._profile.trace.fix import Fix
+from membench._profile.trace.patchable import with_patch
 from membench._profile.trace.ranking import fixes_of
 from membench._profile.trace.reader import read_events
 from membench._profile.trace.timeline import Timeline
@@ -41,6 +42,11 @@ class Analysis:
         return self.span_us - self.busy_us
 
     @property
+    def patch_saving_us(self) -> float | None:
+        """The patch spares the host its launches too, so nothing of this is counted as hidden."""
+        return sum(fix.saving_us for fix in self.fixes if fix.patch) or None
+
+    @property
     def floored_us(self) -> float:
         """The time of the ops that have a floor."""
         return sum(op.time_us for op in self.ops if op.floor_us)
@@ -58,7 +64,7 @@ def _analysis_of(file: str, events: Events, gpu: Gpu, given: Peaks) -> Analysis:
     calls, real_idle = calls_of(gpu.activities, peaks), 1.0
     if events.unprofiled_us and timeline.idle:
         real_idle = min(max((events.unprofiled_us - timeline.busy) / timeline.idle, 0), 1)
-    fixes = fixes_of(calls, events.threads, timeline, peaks, real_idle)
+    fixes = with_patch(fixes_of(calls, events.threads, timeline, peaks, real_idle), calls)
     steps = Steps(events.threads, timeline)
     return Analysis(
         file,

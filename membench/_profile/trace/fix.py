@@ -21,6 +21,7 @@ class Fix:
     facts: dict[str, Any] = field(default_factory=dict)
     calls: Sequence[Call] = ()  # that it would speed up; no other fix has them
     hidden_us: float = 0  # of the saving, which the GPU would spend in waiting for the host
+    patch: str | None = None  # membench.patch makes it, in a model that is "known" or only "alike"
 
 
 def places_of(calls: Iterable[Call]) -> dict[Place, float]:

@@ -162,6 +162,7 @@ def advice_of(fix: Fix) -> Advice:
     evidence, action = _advice(fix)
     if fix.code == "attention" and fix.facts["itemsize"] == 4:
         action += ' It is fast only in 16 bits: use torch.autocast("cuda", torch.bfloat16).'
+    action += " Or call membench.patch(model)." * bool(fix.patch)
     evidence += f", in {place}." if (place := place_text(fix)) else "."
     if fix.hidden_us > fix.saving_us / 10:
         is_all = fix.hidden_us > 0.95 * fix.saving_us

@@ -39,6 +39,7 @@ class Findings:
             "busy_us": busy,
             "idle_us": analysis.idle_us,
             "unprofiled_us": analysis.unprofiled_us,
+            "patch_saving_us": analysis.patch_saving_us,
             "floor_share": min(analysis.floored_us / busy, 1) if busy else 0,
             "peak_gbps": peaks.gbps or None,
             "peak_tflops": peaks.tensor_tflops or None,

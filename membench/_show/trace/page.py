@@ -56,6 +56,7 @@ def _fixes(analysis: Analysis) -> Iterator[Block]:
         if analysis.fixes
         else words.NO_FIX
     )
+    yield from map(Text, words.patch_lines(analysis))
     for number, fix in enumerate(analysis.fixes[:_MAX_FIXES], 1):
         yield Text(f"{number}. Save {duration_text(fix.saving_us)}", "caption", fix.cause)
         yield Text(str(advice_of(fix)))

@@ -56,6 +56,7 @@ def _detail(findings: Findings, analysis: Analysis, limit: int) -> Iterator[Rend
         yield from (_categories(analysis, limit), "")
         yield from (table_of([words.op_cells(op, 54) for op in analysis.ops[:limit]], _LEFT), "")
     yield from _fixes(analysis.fixes, limit)
+    yield from (_line(text, "bold") for text in words.patch_lines(analysis))
     if notes := findings.notes_of(analysis):
         yield from ("", _line(" ".join(notes), "dim"))
 

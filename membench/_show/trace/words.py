@@ -70,6 +70,15 @@ def _is_float32_without_floor(op: Op) -> bool:
     return bool(op.flops) and not op.floor_us and "float32" in op.dtypes
 
 
+def patch_lines(analysis: Analysis) -> list[str]:
+    if not analysis.patch_saving_us:
+        return []
+    made = [fix.patch for fix in analysis.fixes if fix.patch]
+    doubt = ", if this is transformers' Llama, Mistral, Qwen2, Qwen3 or GPT-2" * ("alike" in made)
+    saving = duration_text(analysis.patch_saving_us)
+    return [f"membench.patch(model) makes {len(made)} of the fixes, for about {saving}{doubt}."]
+
+
 def notes_of(analysis: Analysis) -> list[str]:
     """What the floors rest on, and what is not known."""
     peaks, busy, opless = analysis.peaks, analysis.busy_us, analysis.opless_us

@@ -14,6 +14,7 @@ class Suite(NamedTuple):
     backends: Sequence[str]
     cases: Callable[[Flags, Device], list[Case]]
     needs_torch: bool = True  # and a GPU
+    timer: str = "steady"
 
 
 def expand(words: Sequence[str], choices: Iterable[str]) -> tuple[str, ...]:
