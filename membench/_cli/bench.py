@@ -14,7 +14,16 @@ from membench._bench.sweep import run_sweep
 from membench._cli import options
 from membench._cli.options import choice, count, listing, names, parsed, sizes, switch
 from membench._timing.sampler import Effort
-from membench._workloads.suites import Suite, attention, decode, fused, matmul, models, primitives, training
+from membench._workloads.suites import (
+    Suite,
+    attention,
+    decode,
+    fused,
+    matmul,
+    models,
+    primitives,
+    training,
+)
 
 TIMED = [
     options.devices_option,

@@ -47,14 +47,16 @@ class Patch:
         yield f"Swapped {counted(len(swapped), 'module')}, and left {len(left_alone):,} alone."
         if swapped and not changes.is_checked:
             yield _UNCHECKED
-        for (cls, gives), names in grouped(swapped, lambda x: (changes.classes[x], swapped[x])).items():
+        for (cls, gives), names in grouped(
+            swapped, lambda x: (changes.classes[x], swapped[x])
+        ).items():
             served = sum(map(changes.served, names))
             yield f"{len(names):5,} {cls}: {gives}" + f"; {counted(served, 'call')}" * bool(served)
             for reason, calls in self._fallbacks(names).most_common():
                 yield f"        {counted(calls, 'call')} fell back: {reason}"
         if left_alone:
             yield "Left alone:"
-        for reason, names in grouped(left_alone, left_alone.get).items():
+        for reason, names in grouped(left_alone, left_alone.__getitem__).items():
             yield f"{len(names):5,} {some_of(names, 2)}: {reason}"
 
     def __repr__(self) -> str:

@@ -1,5 +1,5 @@
 """A model of transformers', patched and not. Each back end has a copy of its own, and all share
-the weights and our AdamW. Its rate is 0, so that every step does the same work on the same values."""
+the weights and our AdamW. Its rate is 0, so that every step meets the same values."""
 
 import copy
 import sys
@@ -70,7 +70,9 @@ def _with_liger(model: Any) -> Setting:
     with mock.patch.dict(_globals_of(model)):
         liger.apply_liger_kernel_to_llama(model=model)
         rope = _globals_of(model)["apply_rotary_pos_emb"]
-    return partial(mock.patch.object, sys.modules[type(model).__module__], "apply_rotary_pos_emb", rope)
+    return partial(
+        mock.patch.object, sys.modules[type(model).__module__], "apply_rotary_pos_emb", rope
+    )
 
 
 def _compiled(model: Any) -> Setting:
@@ -157,7 +159,7 @@ def problem(case: Case, device: Device, backends: Collection[str]) -> Problem:
     model = model_of(described, device).train(not count)
     draws = torch.Generator().manual_seed(0)
     ids = torch.randint(model.config.vocab_size, case.shape[:2], generator=draws).to(device.label)
-    plans = Plans(*_cost(model, *case.shape[:2], count), {}, {})
+    plans = Plans(*_cost(model, len(ids), ids.shape[1], count), {}, {})
     settings: dict[str, Callable[[Any], Setting]] = {
         "membench": partial(_patched, is_first=is_first, left_out=plans.left_out),
         # cuDNN would make a plan for each new length, which takes longer than the step.
@@ -173,11 +175,15 @@ def problem(case: Case, device: Device, backends: Collection[str]) -> Problem:
         setting = settings[name](own := _sharing(model))
         static = {"cache_implementation": "static"} if name == "compiled" else {}
         functions[name] = (
-            _generation(own, count, setting, **static) if count else _training_step(own, optimizer(), setting)
+            _generation(own, count, setting, **static)
+            if count
+            else _training_step(own, optimizer(), setting)
         )
     rule: Any = (
         GreedyRule(model, ids, count)
         if count
         else NearRule(partial(_exact_gradients, model, ids), model.lm_head.weight, _GRADIENT_RTOL)
     )
-    return problem_of([ids], rule.reference, functions, plans, device, backends, rule, is_product=True)
+    return problem_of(
+        [ids], rule.reference, functions, plans, device, backends, rule, is_product=True
+    )

@@ -248,7 +248,9 @@ def test_a_norm_and_a_gate_fused_into_a_few_rows(gated):
 @gpu
 @pytest.mark.parametrize("gated", [False, True])
 def test_a_normed_product_s_weight_may_be_in_several_arrays(gated):
-    for m, widths in itertools.product([1, 9], [(16, 16), (32, 16), (48, 16, 16), (2048, 512, 512)]):
+    for m, widths in itertools.product(
+        [1, 9], [(16, 16), (32, 16), (48, 16, 16), (2048, 512, 512)]
+    ):
         x, norm, bias = randn(m, 264), 1 + randn(264) / 4, randn(sum(widths))
         b, *more = (randn(n, 264).T for n in widths)
         whole = torch.cat([y.T for y in (b, *more)]).T

@@ -271,7 +271,10 @@ def test_the_fixes_that_patch_would_make_name_it(family, made):
     model, ids = model_of(family, "cpu"), tokens("cpu")
     launchers = {*LAUNCHERS, "addmm", "native_layer_norm"}
     launchers.add("_scaled_dot_product_flash_attention_for_cpu")
-    trace = as_if_on_a_gpu(lambda: model(ids, labels=ids).loss.backward(), launchers)
+    optimizer = torch.optim.SGD(model.parameters())
+    trace = as_if_on_a_gpu(
+        lambda: [model(ids, labels=ids).loss.backward(), optimizer.step()], launchers
+    )
     named = [fix for fix in trace.read("fix") if "membench.patch(model)" in fix["text"]]
     assert [fix["cause"] for fix in named if fix["cause"] != "alignment"] == ["fusion"] * made
     [summary] = trace.read("summary")

@@ -54,14 +54,21 @@ def test_one_capture_serves_every_prompt_and_sampling(family, place, captures):
 
 @pytest.mark.parametrize(
     ("dtype", "batch", "is_cast"),
-    [(torch.float32, 2, False), (torch.float32, 2, True), (torch.float16, 2, False), (torch.bfloat16, 17, False)],
+    [
+        (torch.float32, 2, False),
+        (torch.float32, 2, True),
+        (torch.float16, 2, False),
+        (torch.bfloat16, 17, False),
+    ],
 )
 def test_steps_that_cannot_stream_are_replayed_too(dtype, batch, is_cast, place):
     plain, patched, patch = pair_of("Qwen3", place, dtype)
     ids = tokens(place, batch, 20)
     for _ in range(2):
         with torch.autocast(place, torch.bfloat16, is_cast):
-            assert_follows(plain, generated(patched, ids, padding(ids, "left")), padding(ids, "left"))
+            assert_follows(
+                plain, generated(patched, ids, padding(ids, "left")), padding(ids, "left")
+            )
     assert steps_of(patch) == (2 * (NEW - 1), {})
 
 

@@ -92,7 +92,9 @@ def one_rank(place):
 @pytest.mark.parametrize("finds_unused", [False, True])
 def test_ddp(finds_unused, place, one_rank):
     plain, patched, _ = pair_of("GPT2", place)
-    wrapped = torch.nn.parallel.DistributedDataParallel(patched, find_unused_parameters=finds_unused)
+    wrapped = torch.nn.parallel.DistributedDataParallel(
+        patched, find_unused_parameters=finds_unused
+    )
     for seed in range(2):
         ids = tokens(place, seed=seed)
         assert_alike(trained(wrapped, ids), trained(plain, ids))
@@ -137,7 +139,9 @@ def _losses(family, backend, is_patched=False):
     model = model_of(family, "cuda", torch.float32 if family == "GPT2" else torch.bfloat16, **sizes)
     patch = membench.patch(model) if is_patched else None
     optimizer, losses = torch.optim.AdamW(model.parameters(), 1e-3, fused=True), []
-    for starts in torch.randint(len(windows), (200, 16), generator=torch.Generator().manual_seed(0)):
+    for starts in torch.randint(
+        len(windows), (200, 16), generator=torch.Generator().manual_seed(0)
+    ):
         with sdpa_kernel(backend), torch.autocast("cuda", torch.bfloat16, family == "GPT2"):
             loss = model(ids := windows[starts], labels=ids).loss
         loss.backward()
@@ -154,7 +158,9 @@ def test_200_steps_stay_as_close_as_another_attention_back_end_does(family):
     flash, math = (_losses(family, x) for x in (SDPBackend.FLASH_ATTENTION, SDPBackend.MATH))
     ours = _losses(family, SDPBackend.MATH, is_patched=True)
     apart, theirs = ((x - math).abs().mean().item() for x in (ours, flash))
-    print(f"{family}: from {math[0]:.3f} to {math[-1]:.3f}; patched {apart:.5f}, flash {theirs:.5f}")
+    print(
+        f"{family}: from {math[0]:.3f} to {math[-1]:.3f}; patched {apart:.5f}, flash {theirs:.5f}"
+    )
     assert ours[-1] < 0.6 * ours[0]
     assert apart < 3 * theirs  # each is one draw of a chaotic process
 

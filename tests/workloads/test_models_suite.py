@@ -40,7 +40,9 @@ def test_the_usual_cases_and_a_length_that_a_model_lacks():
 
 @pytest.mark.parametrize("name", models.OPS)
 def test_each_op_is_checked_and_timed(name, device, monkeypatch):
-    monkeypatch.setattr(whole_model, "AdamW", whole_model.AdamW if device == "cuda" else torch.optim.AdamW)
+    monkeypatch.setattr(
+        whole_model, "AdamW", whole_model.AdamW if device == "cuda" else torch.optim.AdamW
+    )
     op = models.OPS[name]
     op = op._replace(model=small(op.model), batch=2, seq=48, new_tokens=min(op.new_tokens, 3))
     settings = Settings(choose_device(device), ["membench", "torch"], ["call"], Effort(1, 2))

@@ -13,7 +13,7 @@ _CHAINS = {*_LLAMA_CHAINS, "gated", "activation", "loss"}
 
 def _certainty(fixes: Sequence[Fix], calls: Sequence[Call]) -> str | None:
     """A trace with no modules' names shows only that a model is built like a known one."""
-    if modules := {call.place.module for call in calls} - {""}:
+    if modules := {call.place.module for call in calls if call.place.phase == "forward"} - {""}:
         return "known" if any(name.startswith(_FAMILIES) for name in modules) else None
     chains = {fix.code for fix in fixes if fix.cause == "fusion"}
     is_like_gpt2 = "activation" in chains and {"attention", "norm"} <= {c.category for c in calls}

@@ -37,7 +37,7 @@ def keys_for(
     return keys_of(mask, x, attention.layer_idx or 0, options.get(ONLY_CAUSAL, False))
 
 
-def by_heads(attention: Any, projected: Tensor) -> Tensor:
+def by_heads(attention: Any, projected: Tensor) -> Any:
     return projected.unflatten(-1, (-1, attention.head_dim))
 
 

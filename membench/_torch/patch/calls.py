@@ -70,7 +70,7 @@ def _why_unserved(x: Any) -> str | None:
     return "it is being traced, or under torch.func" if is_transformed() else None
 
 
-def with_own_code(wrapper: Any) -> Any:
+def with_own_code(wrapper: Swap) -> Swap:
     """torch.compile keeps only a few versions of each code object, which closures share."""
     wrapper.__code__ = wrapper.__code__.replace(co_qualname=wrapper.__qualname__)
     return wrapper
@@ -90,7 +90,7 @@ def screened(swap: Swap) -> Swap:
             count(module, SERVED)
         return result
 
-    return screen  # type: ignore[no-any-return]
+    return screen
 
 
 def product_dtype(x: Tensor) -> torch.dtype:

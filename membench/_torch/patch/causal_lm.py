@@ -1,4 +1,4 @@
-"""A whole language model. Its own code runs, and these swaps tell its parts what the call is for."""
+"""A whole language model. Its own code runs, and these swaps tell its parts what a call is for."""
 
 from functools import partial
 from typing import Any
@@ -22,7 +22,9 @@ def _is_only_causal(model: Any, args: tuple[Any, ...], options: dict[str, Any]) 
     if len(args) > 1 or tokens is None or any(options.get(x) is not None for x in _SHAPE_THE_MASK):
         return False
     window = getattr(model.config, "sliding_window", None)
-    return model.config._attn_implementation == "sdpa" and not (window and tokens.shape[-1] > window)
+    return model.config._attn_implementation == "sdpa" and not (
+        window and tokens.shape[-1] > window
+    )
 
 
 def forward(model: Any, *args: Any, **options: Any) -> Any:
@@ -73,4 +75,6 @@ def head(linear: Any, x: Tensor) -> Any:
         context.heads.append(found)  # type: ignore[union-attr]
         return deferred(found)
     logits = faster_product(x, linear)
-    return "it has no loss to fuse, and our product would be no faster" if logits is None else logits
+    return (
+        "it has no loss to fuse, and our product would be no faster" if logits is None else logits
+    )

@@ -59,7 +59,11 @@ class Generation:
         if tokens.device.type != calls.KERNELS_RUN_ON:
             return "it is on the host"
         asked = [x for x, value in options.items() if value is not None and value is not False]
-        asked += [x for x in ("output_attentions", "output_hidden_states") if getattr(self.model.config, x)]
+        asked += [
+            x
+            for x in ("output_attentions", "output_hidden_states")
+            if getattr(self.model.config, x)
+        ]
         if others := [name for name in asked if name not in _UNDERSTOOD]:
             return f"it is given {others[0]}"
         if "position_ids" not in asked or "return_dict" not in asked or torch.is_grad_enabled():
@@ -128,7 +132,7 @@ class Generation:
 
     def end(self) -> None:
         """A cache that somebody still holds gets memory of its own."""
-        cache = self._cache and self._cache()
+        cache = self._cache() if self._cache else None
         if self._views and cache is not None:
             slots = self._views[0].untyped_storage()
             for layer in cache.layers:

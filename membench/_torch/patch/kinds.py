@@ -49,7 +49,7 @@ def name_of(cls: type) -> str:
     return f"{cls.__module__}.{cls.__name__}"
 
 
-def class_of(module: Module) -> type[Module]:
+def class_of(module: Module) -> type:
     """FSDP gives each module that it shards a subclass, which computes the same."""
     cls = type(module)
     return cls.__bases__[1] if cls.__module__.startswith("torch.distributed.fsdp") else cls

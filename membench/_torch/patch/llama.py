@@ -109,7 +109,9 @@ def _streamed(layer: Any, x: Tensor, tables: Any, slots: Slots) -> Tensor:
     seen = Keys(key_range=slots.key_range)
     _add_product(x, attend(heads, q, keys, values, seen, heads.attention_dropout), heads.o_proj)
     norm = layer.post_attention_layernorm
-    _add_product(x, _normed_product(x, norm, feed.gate_proj, feed.up_proj, gated=True), feed.down_proj)
+    _add_product(
+        x, _normed_product(x, norm, feed.gate_proj, feed.up_proj, gated=True), feed.down_proj
+    )
     for part in (layer.input_layernorm, heads, norm, feed):
         count(part, SERVED)
     return x

@@ -113,7 +113,7 @@ class _Logits(Function):
     """Its backward pass runs only for a caller who has used the logits' values."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, head: Head) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, head: Head) -> Any:
         ctx.save_for_backward(x, weight)
         ctx.set_materialize_grads(False)
         return Deferred(_Memory(head, x.dtype), (*x.shape[:-1], len(weight)))
@@ -128,4 +128,4 @@ class _Logits(Function):
 
 
 def deferred(head: Head) -> Tensor:
-    return _Logits.apply(head.x, head.weight, head)  # type: ignore[no-any-return]
+    return _Logits.apply(head.x, head.weight, head)  # type: ignore[no-any-return, no-untyped-call]

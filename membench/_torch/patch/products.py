@@ -21,7 +21,7 @@ _ops = torch.ops.membench
 def factor_of(linear: Any) -> Tensor | None:
     """Its weight as (inputs, outputs), if the module need not be called."""
     kind = plain_kind(linear)
-    return linear.weight.T if kind == "linear" else linear.weight if kind == "conv1d" else None  # type: ignore[no-any-return]
+    return linear.weight.T if kind == "linear" else linear.weight if kind == "conv1d" else None
 
 
 def can_multiply(x: Tensor, b: Tensor | None) -> bool:
@@ -110,14 +110,14 @@ def project(x: Tensor, *linears: Any) -> Sequence[Tensor]:
     if len(linears) == 1 or torch.compiler.is_compiling() or any(b is not None for b in biases):
         cast = [None if bias is None else bias.to(dtype) for bias in biases]
         return [product(x, b, bias) for b, bias in zip(factors, cast, strict=True)]
-    return _SharedInput.apply(x, *(b.T for b in factors))  # type: ignore[no-any-return]
+    return _SharedInput.apply(x, *(b.T for b in factors))  # type: ignore[no-any-return, no-untyped-call]
 
 
 def project_gated(gate: Tensor, up: Tensor, linear: Any) -> Tensor:
     b: Any = factor_of(linear)
     if not torch.compiler.is_compiling() and _is_ours_faster(gate, [b]) and linear.bias is None:
         dtype = product_dtype(gate)
-        return _GatedInput.apply(gate.to(dtype), up.to(dtype), b.to(dtype).T)  # type: ignore[no-any-return]
+        return _GatedInput.apply(gate.to(dtype), up.to(dtype), b.to(dtype).T)  # type: ignore[no-any-return, no-untyped-call]
     return project(_ops.swiglu.default(gate, up), linear)[0]
 
 

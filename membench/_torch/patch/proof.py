@@ -50,15 +50,21 @@ class _LikeTheOriginal:
     @torch.no_grad()
     def __call__(self, result: Any) -> Correctness:
         for (path, exact), (_, got) in zip(self._exact.items(), leaves(result, ""), strict=True):
-            what, original = "a gradient" if "gradient" in path else "an output", self._original[path]
+            what, original = (
+                "a gradient" if "gradient" in path else "an output",
+                self._original[path],
+            )
             if (got.shape, got.dtype) != (original.shape, original.dtype):
                 return wrong(f"{what} has another shape or dtype")
             size, theirs, ours = (
-                float(x.norm()) for x in (exact.float(), original.float() - exact, got.float() - exact)
+                float(x.norm())
+                for x in (exact.float(), original.float() - exact, got.float() - exact)
             )
             if not ours <= 2 * theirs + self._unit * size:
                 size = size or 1
-                return wrong(f"{what} is off by {ours / size:.2%}, and the original's by {theirs / size:.2%}")
+                return wrong(
+                    f"{what} is off by {ours / size:.2%}, and the original's by {theirs / size:.2%}"
+                )
         return Correctness(True, True)
 
 
@@ -107,7 +113,9 @@ def _checked(trial: Trial, swaps: Mapping[Module, str]) -> str | None:
     return Checker(partial(partial, swapped), expected).first_call().correctness.fault
 
 
-def fault_of(make: Callable[[Twins], Trial], twins: Twins, kinds: Mapping[Module, str]) -> str | None:
+def fault_of(
+    make: Callable[[Twins], Trial], twins: Twins, kinds: Mapping[Module, str]
+) -> str | None:
     """`kinds` has the swap for each module whose twin is to get one."""
     device = twins.device
     try:

@@ -1,5 +1,7 @@
 """A cache of keys and values whose length is on the GPU, so that one graph serves every length."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -15,7 +17,7 @@ class Slots:
         self._places = torch.arange(capacity, device=like.device)
         self._newest = self._places[:1]
 
-    def advance(self) -> Tensor:
+    def advance(self) -> Any:
         """Makes room for one more token. Gives the mask, for attention that is not ours."""
         first, end = self.key_range.T[..., None, None, None]
         self._newest = end[0].flatten().long()

@@ -63,7 +63,9 @@ class Step:
     def __init__(self, model: Any, slots: Slots, state: Hashable) -> None:
         device, batch = slots.memory.device, len(slots.key_range)
         self.slots, self.state = slots, state
-        self._inputs = tokens, positions = torch.zeros(2, batch, 1, dtype=torch.long, device=device).unbind()
+        self._inputs = tokens, positions = torch.zeros(
+            2, batch, 1, dtype=torch.long, device=device
+        ).unbind()
 
         def run() -> Any:
             output = type(model).forward(

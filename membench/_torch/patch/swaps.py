@@ -77,7 +77,9 @@ def put_on(module: Module, kind: str) -> None:
     for name, swap in SWAPS[kind].methods.items():
         if not has_foreign(module, name):
             functions[name] = _method(class_of(module), name, swap)
-    vars(module).update({name: MethodType(function, module) for name, function in functions.items()})
+    vars(module).update(
+        {name: MethodType(function, module) for name, function in functions.items()}
+    )
     vars(module).setdefault(TALLY, Counter())
 
 

@@ -51,8 +51,9 @@ class Twins:
         for name, x in module._parameters.items():
             twin._parameters[name] = None if x is None else self._weight(*x.shape)
         for name, x in module._buffers.items():
-            is_float = x is not None and x.is_floating_point()
-            twin._buffers[name] = self.draw(*x.shape).float().sigmoid() if is_float else x
+            twin._buffers[name] = x
+            if x is not None and x.is_floating_point():
+                twin._buffers[name] = self.draw(*x.shape).float().sigmoid()
         twin._modules.update({name: self.of(x, config) for name, x in module._modules.items()})
         self.made[original] = twin
         return twin.eval()

@@ -36,7 +36,12 @@ LLAMA = Model(
     2_471_628_800,
     3_400_000,
 )
-_GPT2_SETTINGS = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0, "max_position_embeddings": 1024}
+_GPT2_SETTINGS = {
+    "resid_pdrop": 0,
+    "embd_pdrop": 0,
+    "attn_pdrop": 0,
+    "max_position_embeddings": 1024,
+}
 GPT2 = Model("GPT2", _GPT2_SETTINGS, "float32", 497_759_232, 1_500_000)
 
 
