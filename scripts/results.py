@@ -43,6 +43,7 @@ COMMANDS = {
     "attention": "bench attention",
     "attention_backward": "bench attention --part backward --dim all",
     "decode": "bench decode",
+    "models": "bench models",
     "attention_variants": "bench attention --part full causal --seq 4096 --dim all --variant mma "
     "wgmma --backend membench flash cudnn",
     "sizes": "bench primitives --dtype all --numel 1M 16M 256M --timer steady cold --iterations 20",

@@ -64,6 +64,8 @@ SIGNATURES = {
     "load_kernel": "path, function='solve'",
     "load": "path",
     "trace": "step, /, *, gpu=None, stacks=True",
+    "patch": "model",
+    "Patch.undo": "self",
     "Trace.save": "self, path",
     "Trace.to_records": "self",
     "Result.save": "self, path",
@@ -207,6 +209,17 @@ COMMANDS = {
         "--dim": ("all", "64,128 all"),
         "--backend": ("all", "membench,torch,flash,cudnn,compiled all"),
     },
+    "membench bench models": {
+        **SUITE,
+        "--timer": ("call", TIMERS),
+        "--op": (
+            "all",
+            "llama_training,gpt2_training,llama_generate llama_first_step llama_first_tokens all",
+        ),
+        "--batch": (None, "1,16"),
+        "--seq": (None, "512,1K"),
+        "--backend": ("all", "membench,torch,compiled,liger all"),
+    },
     "membench check PROBLEM CANDIDATE CANDIDATE": {
         **TIMED,
         "--set": (None, "N=3,4097 shape=64x32"),
@@ -270,7 +283,7 @@ COMMANDS = {
 }
 TRACE_KEYS = {
     "summary": "gpu kernels span_us busy_us idle_us unprofiled_us floor_share peak_gbps "
-    "peak_tflops categories phases steps notes",
+    "peak_tflops categories phases steps notes patch_saving_us",
     "op": "name category shapes dtypes kernel calls time_us duration_us bytes flops floor_us",
     "fix": "cause saving_us time_us hidden_us text module line",
     "change": "of name old_us new_us change_us",
@@ -347,6 +360,7 @@ def test_names():
     assert listed | {"DeviceError"} <= set(membench.__all__)
     assert issubclass(membench.DeviceError, RuntimeError)
     assert {"address", "shape", "dtype", "device", "__dlpack__"} <= set(dir(membench.view))
+    assert {"swapped", "left_alone", "fallbacks"} <= set(dir(membench.Patch))
 
 
 def test_result_fields():
@@ -370,7 +384,7 @@ def test_entry_points():
     for program in ("membench", "benchmark-memory"):
         assert pkgutil.resolve_name(project["scripts"][program])(["--help"]) == 0
     assert pkgutil.resolve_name(project["entry-points"]["pytest11"]["membench"]).bandwidth
-    assert {"torch", "ncu"} <= set(project["optional-dependencies"])
+    assert {"torch", "ncu", "transformers"} <= set(project["optional-dependencies"])
 
 
 @pytest.mark.parametrize("usage", COMMANDS)
