@@ -119,6 +119,12 @@ def stand_ins():
         yield
 
 
+def rotate_into_cache(kernel, *args):
+    with pytest.raises(_core.DeviceError):
+        kernel(*args)
+    references._rope_into_cache(*args)
+
+
 @pytest.fixture
 def place(device, request, monkeypatch):
     """Where a patched model's swaps run. On the host nothing is captured: the step runs again."""
@@ -126,7 +132,9 @@ def place(device, request, monkeypatch):
         request.getfixturevalue("stand_ins")
         monkeypatch.setattr(calls, "KERNELS_RUN_ON", "cpu")
         monkeypatch.setattr(products, "_is_hopper", lambda _: True)
-        monkeypatch.setattr(_core, "_rope_into_cache", references._rope_into_cache)
+        monkeypatch.setattr(
+            _core, "_rope_into_cache", partial(rotate_into_cache, _core._rope_into_cache)
+        )
         monkeypatch.setattr(step, "captured", lambda run, _: run)
     return device
 

@@ -195,6 +195,29 @@ def test_a_hook_that_is_added_later_is_called(place, monkeypatch):
     assert_alike(trained(patched, tokens(place)), trained(plain, tokens(place)))
 
 
+def test_a_mask_that_a_hook_supplies_is_kept(place):
+    mask = torch.eye(40, dtype=torch.bool, device=place).expand(3, 1, -1, -1)
+    plain, patched, _ = pair_of("Llama", place, num_hidden_layers=1)
+    for model in (plain, patched):
+        model.model.layers[0].register_forward_pre_hook(
+            lambda _, args, options: (args, options | {"attention_mask": mask}), with_kwargs=True
+        )
+    for model in (patched, torch.compile(patched, backend="eager")):
+        assert_alike([model(tokens(place)).logits], [plain(tokens(place)).logits])
+
+
+def test_a_model_that_was_pickled_is_checked_again(place, monkeypatch):
+    pickled = pickle.loads(pickle.dumps(pair_of("Llama", place, num_hidden_layers=1)[1]))
+    monkeypatch.setattr(*_wrapped(llama.LlamaMLP, torch.neg))
+    assert [*membench.patch(pickled).left_alone] == ["model.layers.0.mlp"]
+
+
+def test_a_model_with_no_head(place):
+    model = model_of("GPT2", place)
+    model.lm_head = None
+    assert membench.patch(model).left_alone == {"GPT2LMHeadModel": "it has no head"}
+
+
 def _interleaved(x):
     return torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
 

@@ -2,6 +2,9 @@
 to the plain model's on the same tokens."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
+from types import MethodType
 
 import pytest
 import torch
@@ -147,6 +150,49 @@ def test_what_a_replay_cannot_do_is_left_to_the_original(place):
             "a LlamaMLP has a hook or a forward of its own, which a replay would skip": NEW - 1,
         },
     )
+
+
+def test_a_wrapper_that_looks_like_a_swap_is_called_and_outlives_undo(place):
+    _, patched, patch = pair_of("Llama", place)
+    mlp, seen = patched.model.layers[0].mlp, []
+    swap = mlp.forward.__func__
+    mlp.forward = MethodType(wraps(swap)(lambda *args: seen.append(1) or swap(*args)), mlp)
+    generated(patched, tokens(place))
+    patch.undo()
+    generated(patched, tokens(place))
+    assert len(seen) == 2 * NEW
+
+
+def test_a_prompt_in_single_tokens_and_a_model_with_fewer_layers(place):
+    plain, patched, _ = pair_of("Llama", place)
+    mask = padding(ids := tokens(place, length=14), "left")
+    assert_follows(plain, generated(patched, ids, mask, prefill_chunk_size=1), mask)
+    for layers in (1, 2):
+        plain.config.num_hidden_layers = patched.config.num_hidden_layers = layers
+        assert_follows(plain, generated(patched, ids))
+
+
+def test_threads_may_sample_at_once(place):
+    plain, patched, _ = pair_of("Llama", place)
+    with ThreadPoolExecutor(3) as pool:
+        prompts = [tokens(place, 1 + seed % 2, seed=seed) for seed in range(6)]
+        for output in pool.map(partial(generated, patched, do_sample=True), prompts):
+            assert_follows(plain, output)
+
+
+@pytest.mark.gpu
+def test_a_step_that_cannot_be_captured_leaves_all_as_it_was(monkeypatch):
+    plain, patched, patch = pair_of("Llama", "cuda")
+    rotary, stream = type(patched.model.rotary_emb), torch.cuda.current_stream()
+    original = rotary.forward
+    monkeypatch.setattr(
+        rotary, "forward", lambda s, x, **o: (x.sum().item(), original(s, x, **o))[1]
+    )
+    assert_follows(plain, generated(patched, tokens("cuda"), do_sample=True))
+    assert [reason.split(":")[0] for reason in steps_of(patch)[1]] == [
+        "its step could not be captured"
+    ]
+    assert torch.cuda.current_stream() == stream
 
 
 @pytest.mark.gpu

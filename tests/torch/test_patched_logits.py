@@ -21,10 +21,11 @@ def test_they_are_not_made_for_the_loss_or_for_a_cast(place):
 
 
 def test_they_are_those_of_the_weights_before_the_optimizer_s_step(place):
-    plain, patched, _ = pair_of("GPT2", place)
+    plain, patched, patch = pair_of("GPT2", place)
     output = patched(ids := tokens(place), labels=ids)
     output.loss.backward()
     torch.optim.SGD(patched.parameters(), 100).step()
+    patch.undo()
     assert_alike([output.logits], [plain(ids).logits])
 
 
@@ -39,6 +40,23 @@ def test_a_second_loss_of_them_has_its_gradient(place):
         again = functional.cross_entropy(logits.view(-1, WORDS).float(), ids.flatten())
         (output.loss + again + Doubling.apply(logits).square().mean()).backward()
         return [again, logits[..., 4:6], model.lm_head.weight.grad, model.model.norm.weight.grad]
+
+    plain, patched, _ = pair_of("Llama", place)
+    assert_alike(gradients(patched), gradients(plain))
+
+
+@pytest.mark.parametrize("way", ["hook", "retain_grad", "autograd.grad"])
+def test_the_loss_s_gradient_passes_through_them_for_one_who_asks(way, place):
+    def gradients(model):
+        output = model(ids := tokens(place), labels=ids)
+        if way == "autograd.grad":
+            return torch.autograd.grad(output.loss, [output.logits, model.lm_head.weight])
+        if way == "hook":
+            output.logits.register_hook(lambda grad: grad * ids[..., None])
+        else:
+            output.logits.retain_grad()
+        output.loss.backward()
+        return [model.model.norm.weight.grad] + [output.logits.grad for _ in range(way != "hook")]
 
     plain, patched, _ = pair_of("Llama", place)
     assert_alike(gradients(patched), gradients(plain))
@@ -69,7 +87,7 @@ def test_a_batch_may_be_accumulated_in_parts(place):
     assert not patch.fallbacks
 
 
-def _smoothed(logits, labels, **_):
+def _smoothed(logits, labels, vocab_size=WORDS):
     rows = logits.float().view(-1, WORDS)
     return functional.cross_entropy(rows, labels.flatten(), label_smoothing=0.3, ignore_index=7)
 

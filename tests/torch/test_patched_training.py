@@ -38,6 +38,16 @@ def test_dropout_is_on_only_in_training_and_a_checkpoint_draws_it_again(place):
     assert_alike(trained(patched.eval(), ids), trained(plain, ids))
 
 
+def test_deterministic_mode_gets_torch_s_attention_in_both_passes_of_a_checkpoint(
+    place, monkeypatch
+):
+    _, patched, patch = pair_of("GPT2", place, attn_pdrop=0.1)
+    patched.gradient_checkpointing_enable({"use_reentrant": True})
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    trained(patched, tokens(place))
+    assert [n for reason, n in patch.fallbacks.items() if "deterministic" in reason] == [4]
+
+
 @pytest.mark.parametrize("is_patched_first", [False, True])
 @pytest.mark.parametrize("family", ["Llama", "GPT2"])
 def test_lora(family, is_patched_first, place, monkeypatch):

@@ -30,7 +30,10 @@ def keys_for(
         return "it is in float32, and our attention needs 16 bits or autocast"
     if options.get("is_causal") is False or options.get("position_bias") is not None or x.ndim != 3:
         return "it is not plain causal attention"
-    if torch.is_grad_enabled() and torch.are_deterministic_algorithms_enabled():
+    # A reentrant checkpoint's first pass records nothing, but must draw its second's mask.
+    if (
+        attention.training or torch.is_grad_enabled()
+    ) and torch.are_deterministic_algorithms_enabled():
         return "deterministic algorithms are on, and our backward pass is not one"
     if isinstance(cache, Slots):
         return Keys(key_range=cache.key_range)

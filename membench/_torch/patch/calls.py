@@ -42,8 +42,8 @@ def within(**values: Any) -> Iterator[None]:
 
 
 def count(module: Module, reason: str) -> None:
-    """Not under torch.compile, which would compile again for each count."""
-    if not torch.compiler.is_compiling():
+    """Not under torch.compile, which would compile again for each count, nor after an undo."""
+    if not torch.compiler.is_compiling() and TALLY in module.__dict__:
         module.__dict__[TALLY][reason] += 1
 
 

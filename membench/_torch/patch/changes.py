@@ -30,11 +30,15 @@ def _why_it_is_unknown(module: Module) -> str | None:
 
 def _candidates(model: Module) -> Selection:
     found = {module: kinds.kind_of(module) or "" for module in model.modules()}
-    heads = [x.get_submodule("lm_head") for x, kind in found.items() if kind == "causal lm"]
-    found |= {head: "head" for head in heads if found[head] == "linear"}
+    heads = {x: x._modules.get("lm_head") for x, kind in found.items() if kind == "causal lm"}
+    found |= {x: "head" for x in heads.values() if x is not None and found[x] == "linear"}
     selection = Selection({module: kind for module, kind in found.items() if kind in SWAPS})
     for module, kind in found.items():
-        if kind not in SWAPS:
+        if not (kinds.is_ours(module.forward) or kinds.has_foreign(module, "forward")):
+            take_off(module)  # pickling drops a swap, but keeps its tally
+        if module in heads and heads[module] is None:
+            selection.leave(module, "it has no head")
+        elif kind not in SWAPS:
             selection.leave(module, _why_it_is_unknown(module))
         elif not kinds.is_swapped(module):
             selection.leave(module, _why_it_differs(module, kind))

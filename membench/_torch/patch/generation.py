@@ -3,6 +3,7 @@
 After each, the caller's cache holds views of the step's slots. So it is always whole: the original
 code can take any step, and whatever reorders or crops the cache only causes a copy."""
 
+import threading
 import weakref
 from typing import Any
 
@@ -21,8 +22,11 @@ _UNDERSTOOD = {"input_ids", "position_ids", "attention_mask", "past_key_values",
 _UNDERSTOOD |= {"logits_to_keep", "return_dict"}
 # Tokens in the slots of a new step, over all sequences. Attention in float32 reads all of them.
 _LEAST_ROOM = {2: 4096, 4: 256, 8: 256}
+_MOST_KEPT_BYTES = 2**30  # of slots, between calls
 
 kept_steps: weakref.WeakKeyDictionary[Any, Step] = weakref.WeakKeyDictionary()
+# While one thread captures, torch refuses random numbers to the others.
+_capturing, _threads = threading.Lock(), list[int]()
 
 
 def _first_keys(mask: Tensor | None, batch: int, length: int) -> Tensor | int | None:
@@ -38,6 +42,8 @@ def _first_keys(mask: Tensor | None, batch: int, length: int) -> Tensor | int | 
 
 class Generation:
     def __init__(self, model: Any) -> None:
+        with _capturing:
+            _threads.append(threading.get_ident())
         self.model = model
         self._step = kept_steps.pop(model, None)  # so that another thread makes its own
         self._cache: weakref.ref[Any] | None = None  # a logits processor may run others
@@ -77,12 +83,15 @@ class Generation:
         self._state = self._state or state_of(self.model, keys.device)
         if isinstance(self._state, str):
             return self._state
-        state = self._state, batch, keys.dtype
+        state = self._state, batch, layers, keys.dtype
         if not (self._step and self._step.state == state and length < self._step.slots.capacity):
             self._step = None  # its memory is needed
             capacity = 1 << max(length, _LEAST_ROOM[keys.itemsize] // batch - 1).bit_length()
             try:
-                self._step = Step(self.model, Slots(layers, keys, capacity), state)
+                with _capturing:
+                    if len(set(_threads)) > 1:
+                        return "another thread is generating, which a capture would disturb"
+                    self._step = Step(self.model, Slots(layers, keys, capacity), state)
             except (RuntimeError, ValueError) as error:
                 return f"its step could not be captured: {first_line(error)}"
         return self._step
@@ -130,13 +139,14 @@ class Generation:
         self._show(layers, self._step.slots.memory[..., : length + 1, :])
         return output
 
-    def end(self) -> None:
+    def close(self) -> None:
         """A cache that somebody still holds gets memory of its own."""
+        _threads.remove(threading.get_ident())
         cache = self._cache() if self._cache else None
         if self._views and cache is not None:
             slots = self._views[0].untyped_storage()
             for layer in cache.layers:
                 if layer.keys.untyped_storage() is slots:
                     layer.keys, layer.values = layer.keys.clone(), layer.values.clone()
-        if self._step:
+        if self._step and self._step.slots.memory.nbytes <= _MOST_KEPT_BYTES:
             kept_steps[self.model] = self._step

@@ -8,17 +8,16 @@ from torch.nn import functional
 
 from membench._torch.patch.attention import attend, by_heads, keys_for
 from membench._torch.patch.calls import screened
-from membench._torch.patch.kinds import plain_kind
+from membench._torch.patch.kinds import GELUS, plain_kind
 from membench._torch.patch.norms import add_and_norm
 from membench._torch.patch.products import factor_of, project
 
-_APPROXIMATIONS = {"gelu": "none", "gelu tanh": "tanh"}
 _CROSSES = "it is given an encoder's states"
 
 
 @screened
 def mlp(module: Any, x: Tensor) -> Any:
-    approximate = _APPROXIMATIONS.get(plain_kind(module.act) or "")
+    approximate = GELUS.get(plain_kind(module.act) or "")
     if approximate is None:
         return "its activation is no plain GELU"
     b = factor_of(module.c_fc)

@@ -1,6 +1,7 @@
 """The classes that are known, and whether a module is just what its class makes it."""
 
 from collections.abc import Hashable
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ _GPT2_PARTS = {
     "Model": "trunk",
     "LMHeadModel": "causal lm",
 }
+GELUS = {"gelu": "none", "gelu tanh": "tanh"}  # and each one's `approximate`
 _FAMILIES = dict.fromkeys(["Llama", "Mistral", "Qwen2", "Qwen3"], _LLAMA_PARTS)
 KINDS = {
     "torch.nn.modules.normalization.LayerNorm": "layer norm",
@@ -59,17 +61,26 @@ def kind_of(module: Module) -> str | None:
     return KINDS.get(name_of(class_of(module)))
 
 
+def layers_of(trunk: Any) -> Any:
+    return trunk.h if hasattr(trunk, "h") else trunk.layers
+
+
 def is_swapped(module: Module) -> bool:
     return TALLY in module.__dict__
+
+
+def is_ours(method: Any) -> bool:
+    """By its code's name, which functools.wraps does not copy to somebody's wrapper."""
+    is_bound = isinstance(method, MethodType) and isinstance(method.__func__, FunctionType)
+    return is_bound and method.__func__.__code__.co_name == "membench_swap"
 
 
 def has_foreign(module: Module, method: str) -> bool:
     """Whether somebody else has set that method on it."""
     own = module.__dict__.get(method)
-    if own is None:
+    if own is None or is_ours(own):
         return False
-    function = getattr(own, "__func__", None)
-    return not (hasattr(function, TALLY) or function is getattr(type(module), method))
+    return getattr(own, "__func__", None) is not getattr(type(module), method)
 
 
 def _hook_tables(module: Module) -> tuple[Any, ...]:
@@ -84,6 +95,10 @@ def _hook_tables(module: Module) -> tuple[Any, ...]:
 def hooks_of(module: Module) -> list[Any]:
     hooks = (hook for table in _hook_tables(module) for hook in table.values())
     return [hook for hook in hooks if getattr(hook, "__name__", "") not in _HARMLESS_HOOKS]
+
+
+def is_watched(module: Module) -> bool:
+    return bool(hooks_of(module)) or has_foreign(module, "forward")
 
 
 def all_modules_are_hooked() -> bool:

@@ -9,25 +9,24 @@ from membench import _core
 from membench._torch.operators.diversion import uncast
 from membench._torch.patch.attention import attend, by_heads, keys_for
 from membench._torch.patch.calls import SERVED, count, screened
-from membench._torch.patch.kinds import is_swapped, plain_kind
+from membench._torch.patch.kinds import GELUS, is_swapped, plain_kind
 from membench._torch.patch.masks import Keys
 from membench._torch.patch.norms import add_and_norm
 from membench._torch.patch.products import FEW_ROWS, project, project_gated
 from membench._torch.patch.slots import Slots
 
-_APPROXIMATIONS = {"gelu": "none", "gelu tanh": "tanh"}
 _ops = torch.ops.membench
 
 
 @screened
 def mlp(module: Any, x: Tensor) -> Any:
     activation = plain_kind(module.act_fn)
-    if activation != "silu" and activation not in _APPROXIMATIONS:
+    if activation != "silu" and activation not in GELUS:
         return "its activation is no plain SiLU or GELU"
     gate, up = project(x, module.gate_proj, module.up_proj)
     if activation == "silu":
         return project_gated(gate, up, module.down_proj)
-    hidden = _ops.geglu.default(gate, up, _APPROXIMATIONS[activation])
+    hidden = _ops.geglu.default(gate, up, GELUS[activation])
     return project(hidden, module.down_proj)[0]
 
 

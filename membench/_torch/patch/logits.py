@@ -4,14 +4,15 @@ The model's own code still casts them, views them and calls its loss. The first 
 last becomes linear_cross_entropy. Anything else gets real values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import Function
 from torch.nn import functional
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from membench._torch.patch.products import product
 
@@ -28,6 +29,7 @@ class Head:
     shares_weight: bool  # with the model
     on_reading: Callable[[], None]
     is_open: bool = True
+    watched: "list[Head]" = field(default_factory=list)  # its copy, once its gradient is wanted
 
     def close(self) -> None:
         """When the model returns. The logits may be read after the optimizer's step."""
@@ -71,6 +73,11 @@ class Deferred(Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is functional.cross_entropy and (loss := _fused(*args, **kwargs)) is not None:
             return loss
+        if _asks_for_gradient(func, *args):
+            for logits in tree_leaves((args, kwargs)):
+                if isinstance(logits, cls):
+                    head = logits._memory.head
+                    head.watched[:] = [replace(head, watched=[])]
         with torch._C.DisableTorchFunctionSubclass():
             if getattr(func, "__name__", "") in _READ_MEMORY and isinstance(args[0], cls):
                 args = args[0]._real(), *args[1:]
@@ -90,10 +97,36 @@ class Deferred(Tensor):
         return func(*args, **kwargs)
 
 
+def _asks_for_gradient(func: Any, *args: Any) -> bool:
+    if func is Tensor.register_hook:  # FSDP's only tells it that the backward pass has begun
+        hook = getattr(args[1], "func", args[1])
+        return not str(getattr(hook, "__module__", "")).startswith("torch.distributed")
+    return func in (Tensor.retain_grad, torch.autograd.grad, torch.autograd.backward)
+
+
 def _is_widening(func: Any, logits: Deferred, **options: Any) -> bool:
     is_float = func is _aten._to_copy.default and options.get("dtype") == torch.float32
     stays = options.get("device") in (None, logits.device) and not options.get("memory_format")
     return is_float and stays and logits._memory.made is None
+
+
+class _EitherWay(Function):
+    """The loss's gradient goes to the fused op, unless somebody waits for it at the logits."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, loss: Tensor, logits: Deferred, of_logits: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        ctx.watched, ctx.of_logits = logits._memory.head.watched, of_logits
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if not ctx.watched:
+            return grad, None, None
+        logits = ctx.watched[0].logits().flatten(0, -2).float().requires_grad_()
+        with torch.enable_grad():
+            return None, *torch.autograd.grad(ctx.of_logits(logits), logits, grad), None
 
 
 def _fused(logits: Any, target: Tensor, **options: Any) -> Tensor | None:
@@ -105,7 +138,11 @@ def _fused(logits: Any, target: Tensor, **options: Any) -> Tensor | None:
     if not (head.is_open and logits.requires_grad and is_usual and fits):
         return None
     rows = head.x.reshape(len(target), -1)
-    loss: Tensor = torch.ops.membench.linear_cross_entropy(rows, head.weight, target, **options)
+    loss: Tensor = _EitherWay.apply(  # type: ignore[no-untyped-call]
+        torch.ops.membench.linear_cross_entropy(rows, head.weight, target, **options),
+        logits,
+        partial(functional.cross_entropy, target=target, **options),
+    )
     return loss if torch.is_autocast_enabled(loss.device.type) else loss.to(logits.dtype)
 
 

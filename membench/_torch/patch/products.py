@@ -100,11 +100,10 @@ class _GatedInput(Function):
             return *_ops._swiglu_backward.default(gate, up, product(grad, weight)), of_weight
 
 
-def project(x: Tensor, *linears: Any) -> Sequence[Tensor]:
-    """What each of those modules makes of x."""
+def faster_products(x: Tensor, *linears: Any) -> Sequence[Tensor] | None:
     factors: list[Any] = [factor_of(linear) for linear in linears]
     if not _is_ours_faster(x, factors):
-        return [linear(x) for linear in linears]
+        return None
     dtype, biases = product_dtype(x), [linear.bias for linear in linears]
     x, factors = x.to(dtype), [b.to(dtype) for b in factors]
     if len(linears) == 1 or torch.compiler.is_compiling() or any(b is not None for b in biases):
@@ -113,13 +112,14 @@ def project(x: Tensor, *linears: Any) -> Sequence[Tensor]:
     return _SharedInput.apply(x, *(b.T for b in factors))  # type: ignore[no-any-return, no-untyped-call]
 
 
+def project(x: Tensor, *linears: Any) -> Sequence[Tensor]:
+    """What each of those modules makes of x."""
+    return faster_products(x, *linears) or [linear(x) for linear in linears]
+
+
 def project_gated(gate: Tensor, up: Tensor, linear: Any) -> Tensor:
     b: Any = factor_of(linear)
     if not torch.compiler.is_compiling() and _is_ours_faster(gate, [b]) and linear.bias is None:
         dtype = product_dtype(gate)
         return _GatedInput.apply(gate.to(dtype), up.to(dtype), b.to(dtype).T)  # type: ignore[no-any-return, no-untyped-call]
     return project(_ops.swiglu.default(gate, up), linear)[0]
-
-
-def faster_product(x: Tensor, linear: Any) -> Tensor | None:
-    return project(x, linear)[0] if _is_ours_faster(x, [factor_of(linear)]) else None

@@ -9,9 +9,9 @@ from torch.nn import Module
 
 from membench._machine.devices import why_no_gpu
 from membench._torch.patch import calls, trials
-from membench._torch.patch.kinds import is_swapped, kind_of
+from membench._torch.patch.kinds import is_swapped, kind_of, layers_of
 from membench._torch.patch.proof import Trial, fault_of
-from membench._torch.patch.twins import Twins, layers_of, likeness_of
+from membench._torch.patch.twins import Twins, likeness_of
 
 
 def trial_device(model: Module) -> torch.device | None:

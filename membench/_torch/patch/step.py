@@ -1,6 +1,8 @@
 """A model's own forward pass for one token of each sequence, captured as a CUDA graph."""
 
-from collections.abc import Callable, Hashable
+import gc
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -20,7 +22,8 @@ def _why_module_cannot_replay(module: Any, is_root: bool) -> str | None:
         return "it has adapters; merge them first"
     if not type(module).__module__.startswith(_HOMES):
         return f"it has a {name}, whose Python a replay would skip"
-    if not is_root and (kinds.hooks_of(module) or kinds.has_foreign(module, "forward")):
+    # The root's own are still called, but must not change a step's mask.
+    if module._forward_pre_hooks if is_root else kinds.is_watched(module):
         return f"a {name} has a hook or a forward of its own, which a replay would skip"
     return "its RoPE changes with the length" if "dynamic" in rope or rope == "longrope" else None
 
@@ -31,7 +34,7 @@ def state_of(model: Any, device: torch.device) -> Hashable | str:
         return f"its attention is {model.config._attn_implementation}, not sdpa"
     if kinds.all_modules_are_hooked():
         return "every module has a hook, which a replay would skip"
-    state: list[Hashable] = [torch.is_inference_mode_enabled()]
+    state: list[Hashable] = [torch.is_inference_mode_enabled(), model.config.num_hidden_layers]
     state += torch.is_autocast_enabled(device.type), torch.get_autocast_dtype(device.type)
     for module in model.modules():
         if reason := _why_module_cannot_replay(module, module is model):
@@ -44,10 +47,26 @@ def state_of(model: Any, device: torch.device) -> Hashable | str:
     return tuple(state)
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def captured(run: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
     run()  # which loads the kernels
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+    # A capture that fails does not leave its stream, and one fails if another graph is collected.
+    with (
+        torch.cuda.stream(torch.cuda.current_stream(device)),
+        _no_collection(),
+        torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+    ):
         result = run()
 
     def replay() -> Any:

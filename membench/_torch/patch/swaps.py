@@ -1,5 +1,6 @@
 """The table of swaps, and putting one on a module or taking it off."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache, wraps
@@ -11,7 +12,7 @@ from torch.nn import Module
 from membench._torch.patch import causal_lm, gpt2, llama, norms
 from membench._torch.patch.calls import Swap, count, with_own_code
 from membench._torch.patch.generation import kept_steps
-from membench._torch.patch.kinds import TALLY, class_of, has_foreign
+from membench._torch.patch.kinds import TALLY, class_of, has_foreign, is_ours
 
 
 class Entry(NamedTuple):
@@ -44,8 +45,8 @@ def _method(cls: type, name: str, swap: Swap) -> Callable[..., Any]:
     """One for each class, so that layers share what torch.compile makes of it."""
 
     @with_own_code
-    @wraps(getattr(cls, name))  # Trainer and generate read its signature
-    def method(module: Module, *args: Any, **options: Any) -> Any:
+    @wraps(getattr(cls, name))
+    def membench_swap(module: Module, *args: Any, **options: Any) -> Any:
         if TALLY in module.__dict__:  # after an undo, somebody's wrapper may still call this
             result = swap(module, *args, **options)
             if not isinstance(result, str):
@@ -53,23 +54,21 @@ def _method(cls: type, name: str, swap: Swap) -> Callable[..., Any]:
             count(module, result)
         return getattr(cls, name)(module, *args, **options)
 
-    setattr(method, TALLY, True)
-    return method
+    # Trainer and generate read the signature; accelerate would follow __wrapped__ past the swap.
+    vars(membench_swap)["__signature__"] = inspect.signature(vars(membench_swap).pop("__wrapped__"))
+    return membench_swap
 
 
 def _our_methods(module: Module) -> dict[str, Any]:
-    functions = {name: getattr(own, "__func__", None) for name, own in vars(module).items()}
-    return {name: function for name, function in functions.items() if hasattr(function, TALLY)}
+    return {name: own.__func__ for name, own in vars(module).items() if is_ours(own)}
 
 
 def _replicate_for_data_parallel(module: Module) -> Module:
     """torch's shallow copy would call the first GPU's module."""
     replica: Module = getattr(type(module), _REPLICATE)(module)
-    vars(replica).update({n: MethodType(f, replica) for n, f in _our_methods(module).items()})
+    functions = _our_methods(module) | {_REPLICATE: _replicate_for_data_parallel}
+    vars(replica).update({name: MethodType(f, replica) for name, f in functions.items()})
     return replica
-
-
-setattr(_replicate_for_data_parallel, TALLY, True)
 
 
 def put_on(module: Module, kind: str) -> None:
@@ -84,6 +83,6 @@ def put_on(module: Module, kind: str) -> None:
 
 
 def take_off(module: Module) -> None:
-    for name in (*_our_methods(module), TALLY):
+    for name in (*_our_methods(module), _REPLICATE, TALLY):
         vars(module).pop(name, None)
     kept_steps.pop(module, None)

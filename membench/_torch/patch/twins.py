@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from membench._torch.patch.kinds import TALLY, class_of, kind_of, settings_of
+from membench._torch.patch.kinds import TALLY, class_of, kind_of, layers_of, settings_of
 
 _MOST_WORDS = 1024
 _NEVER_FULL = 2**20  # a sliding window
@@ -18,10 +18,6 @@ def likeness_of(module: nn.Module) -> Hashable:
     """Modules that are alike in this have the same twin."""
     shapes = [x.shape for x in module.parameters()]
     return *map(settings_of, module.modules()), *shapes
-
-
-def layers_of(trunk: Any) -> nn.ModuleList:
-    return trunk.h if hasattr(trunk, "h") else trunk.layers  # type: ignore[no-any-return]
 
 
 class Twins:
