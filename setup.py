@@ -1,5 +1,6 @@
 """Drives nvcc and the C compiler. Everything else about the package is in pyproject.toml."""
 
+import math
 import os
 import platform
 import re
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -17,6 +19,7 @@ from setuptools.errors import CompileError
 
 CUDA_WHEELS = "cuda-toolkit[nvcc,nvvm,crt,cudart,cccl]==13.0.*"
 PORTABLE_ARCHS = ["sm_80", "sm_90a", "compute_80"]
+SECONDS_A_FILE, SECONDS_AN_ARCH = 3, 3  # of one core, on average
 WARNINGS = ["-Wall", "-Wextra", "-Wshadow"]
 # A call passes through many small files, and clears structs, which x86's `rep stos` is slow at.
 OPTIMISED = ["-O2", "-flto=auto", "-fno-plt"]
@@ -97,15 +100,29 @@ def run(command: list[str]) -> None:
         ) from None
 
 
-def compile_one(source: Path, target: Path, compiler: list[str]) -> None:
-    command = [*compiler, "-MMD", "-MF", str(target.with_suffix(".d"))]
-    command += ["-c", str(source), "-o", str(target)]
-    if not is_current(target, command):
-        print(f"compiling {source}", flush=True)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.with_suffix(".command").unlink(missing_ok=True)
-        run(command)
-        target.with_suffix(".command").write_text(shlex.join(command))
+def command_for(source: Path, target: Path, compiler: list[str]) -> list[str]:
+    dependencies = ["-MMD", "-MF", str(target.with_suffix(".d"))]
+    return [*compiler, *dependencies, "-c", str(source), "-o", str(target)]
+
+
+def compile_one(source: Path, target: Path, command: list[str]) -> None:
+    print(f"compiling {source}", flush=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.with_suffix(".command").unlink(missing_ok=True)
+    run(command)
+    target.with_suffix(".command").write_text(shlex.join(command))
+
+
+def announce(kernels: int, archs: list[str], cores: int) -> None:
+    """On the terminal too, since uv and pip hide what a build prints."""
+    minutes = math.ceil(kernels * (SECONDS_A_FILE + SECONDS_AN_ARCH * len(archs)) / cores / 60)
+    text = (
+        f"membench: compiling {kernels} CUDA files for {', '.join(archs)}, which takes about "
+        f"{minutes} min on {cores} cores. The result is kept."
+    )
+    print(text, flush=True)
+    with suppress(OSError):  # there may be no terminal
+        Path("/dev/tty").write_text(f"\r{text}\n")
 
 
 class BuildCore(build_ext):
@@ -138,16 +155,16 @@ class BuildCore(build_ext):
         objects = {
             Path(name): Path("build/objects", name).with_suffix(".o") for name in ext.sources
         }
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            jobs = []
-            for source, target in objects.items():
-                in_c = binding if source.parent.name == "python" else c
-                jobs.append(
-                    pool.submit(
-                        compile_one, source, target, cuda if source.suffix == ".cu" else in_c
-                    )
-                )
-            for job in jobs:
+        stale = []
+        for source, target in objects.items():
+            in_c = binding if source.parent.name == "python" else c
+            command = command_for(source, target, cuda if source.suffix == ".cu" else in_c)
+            stale += [(source, target, command)] * (not is_current(target, command))
+        cores = len(os.sched_getaffinity(0))
+        if kernels := sum(source.suffix == ".cu" for source, *_ in stale):
+            announce(kernels, archs, cores)
+        with ThreadPoolExecutor(cores) as pool:
+            for job in [pool.submit(compile_one, *work) for work in stale]:
                 job.result()
 
         module = Path(self.get_ext_fullpath(ext.name))

@@ -185,7 +185,8 @@ def products(device: int) -> Cases:
     weight = in_torch(device, (42, 3080), "bfloat16").T
     yield case("_normed_matmul", a, weight, None, norm, gated=True, out=out, variant="streamed")
     b, second, third = (in_torch(device, (16, 3080), "bfloat16").T for _ in range(3))
-    yield case("_normed_matmul", a, b, None, norm, second_b=second, third_b=third)
+    more = {"second_b": second, "third_b": third, "variant": "streamed"}
+    yield case("_normed_matmul", a, b, None, norm, **more)
     yield case("matmul", a, weight[:, :21], out=out, constant_b=True, variant="split_k")
 
 

@@ -8,7 +8,7 @@ import re
 import warnings
 from contextlib import suppress
 
-from membench import load
+from membench import load, trace
 from membench._analysis.diff import FAILING, changes
 from membench._base.errors import BadInput, Unavailable
 from membench._base.sizes import parse_amount, parse_bytes, parse_sizes
@@ -19,6 +19,7 @@ from membench._show.explain import Overview, launch_lines
 from membench._show.terminal import WIDTH
 from ncu_exports import ELAPSED, FORMATS, TRIAD, tensor_table
 from rows import lab_row, on_gpu, row, text_of
+from traces import Builder, small_step
 
 _TOKEN = re.compile(rb'[0-9][0-9.,]*[0-9]|[0-9]|"[^"\n]*"|\[[^][]*\]|\{[^{}]*\}|\w+')
 _ODD_NUMBERS = [
@@ -136,6 +137,34 @@ def check_run_file(data, path):
             assert records == [result.to_record() for result in results] * 2
 
 
+def _traces():
+    stalled = small_step()
+    with stalled.inside("ProfilerStep#2", "user_annotation"):
+        with stalled.inside("nn.Module: LlamaMLP_0", "python_function"):
+            stalled.op("aten::silu", 90, (8, 64, 4096)).op("aten::mul", 90, *[(8, 64, 4096)] * 2)
+        stalled.synchronize()
+        stalled.launch("Memcpy HtoD (Pageable -> Device)", 50, "gpu_memcpy", bytes=4096)
+        stalled.launch("ncclDevKernel_AllReduce", 70, grid=[4, 1, 1])
+    heads = (2, 4, 512, 64)
+    attending = Builder(distributedInfo={"rank": 1})
+    attending.op(
+        "aten::_scaled_dot_product_flash_attention", 400, heads, heads, heads, "0.", "True"
+    )
+    attending.op("aten::convolution", 300, (8, 3, 64, 64), (16, 3, 3, 3), None, "[1, 1]", "[0, 0]")
+    attending.op("aten::native_layer_norm", 80, (512, 768), "[768]", (768,), (768,), "1e-05")
+    return [one.text().encode() for one in (small_step(), stalled, attending)]
+
+
+def check_trace(data, path):
+    path.write_bytes(data)
+    try:
+        found = trace(path)
+    except BadInput as error:
+        assert str(error).startswith(f"{path}: ") and len(str(error)) < 1000
+        return
+    assert json.dumps(found.to_records(), allow_nan=False) and repr(found).encode()
+
+
 def _sizes():
     texts = "16M 1.5Ki 2**24 1<<24 1e6 16,777,216 1M,16M 16_384 1.5GB 192MiB 2*4096**3 137.4GFLOP"
     return texts.encode().split()
@@ -154,4 +183,5 @@ TARGETS = {
     "profiles": (check_profile, _profiles),
     "run-files": (check_run_file, _run_files),
     "sizes": (check_size, _sizes),
+    "traces": (check_trace, _traces),
 }

@@ -86,8 +86,8 @@ struct Consumer {
     float *owed = nullptr;  // where the last step's gradient of the queries goes
     float of_keys[Dim / 2] = {}, of_values[Dim / 2] = {};
 
-    __device__ void take_turn() const { meet_at(1 + warpgroup, consumer_threads); }
-    __device__ void end_turn() const { pass_by(2 - warpgroup, consumer_threads); }
+    __device__ void take_turn() const { sync_part_of_block(1 + warpgroup, consumer_threads); }
+    __device__ void end_turn() const { signal_part_of_block(2 - warpgroup, consumer_threads); }
 
     // sums = own keys' rows times the queries' rows.
     __device__ void start_scores(float (&sums)[queries / 2], typename Memory::Keys own,
@@ -195,7 +195,7 @@ struct Consumer {
         commit_copies();
         wait_for_copies<0>();
         fence_for_tma();
-        meet_at(3, consumer_threads);
+        sync_part_of_block(3, consumer_threads);
         if (warpgroup == 1)
             end_turn();
         pin(of_keys);

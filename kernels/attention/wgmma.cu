@@ -127,8 +127,8 @@ struct Consumer {
     static constexpr bool holds_queries = Dim == 64;
     uint32_t queries[Dim / 4];
 
-    __device__ void take_turn() const { meet_at(1 + warpgroup, consumer_threads); }
-    __device__ void end_turn() const { pass_by(2 - warpgroup, consumer_threads); }
+    __device__ void take_turn() const { sync_part_of_block(1 + warpgroup, consumer_threads); }
+    __device__ void end_turn() const { signal_part_of_block(2 - warpgroup, consumer_threads); }
 
     __device__ void open_tile() {
         rings.q.wait(q_turn);

@@ -76,6 +76,11 @@ __device__ inline void sync_part_of_block(unsigned barrier, unsigned threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+// Counts this thread among them, without waiting.
+__device__ inline void signal_part_of_block(unsigned barrier, unsigned threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 // `value`, plus that of the lane `distance` away if it is among the same `lanes`. In C++ the
 // compiler would branch round each shuffle.
 __device__ inline float add_from_lane(float value, unsigned distance, unsigned lanes) {

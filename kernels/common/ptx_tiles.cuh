@@ -117,13 +117,4 @@ __device__ inline void wait_for_stores() {
     MB_HOPPER_ASM("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-// One of the block's 16 numbered barriers; __syncthreads is number 0.
-__device__ inline void meet_at(int number, int threads) {
-    asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
-}
-
-__device__ inline void pass_by(int number, int threads) {
-    asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
-}
-
 } // namespace mb
