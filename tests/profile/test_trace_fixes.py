@@ -42,6 +42,11 @@ def test_overlapping_kernels_count_once():
     assert times == {"a": (100, 100), "b": (50, 100), "c": (0, 9), "d": (50, 50)}
 
 
+def test_a_time_that_drowns_a_good_kernel_s_still_gets_its_fix():
+    [fix] = product(Builder(), 1e19).read("fix")
+    assert (fix["cause"], fix["saving_us"]) == ("kernel", 1e19)
+
+
 def test_steps_and_phases():
     trace = Builder()
     for number in (3, 4):

@@ -150,7 +150,7 @@ def _advice(fix: Fix) -> Advice:
             f"Convolutions transpose channels-first images, and norms are slow on them: {calls}",
             "Call .to(memory_format=torch.channels_last) on the model and on its input.",
         )
-    times = fix.time_us / (fix.time_us - fix.saving_us)
+    times = fix.time_us / max(fix.time_us - fix.saving_us, 1)  # an absurd time may cancel to 0
     return Advice(
         f"{name} takes {times:.1f} times what a good kernel would: {calls}"
         + (f", most of all{shapes}" if shapes and fix.count > 1 else shapes),
