@@ -1,5 +1,6 @@
 """A patched model among the things that people train with."""
 
+import huggingface_hub
 import peft
 import pytest
 import torch
@@ -175,11 +176,20 @@ def test_200_steps_stay_as_close_as_another_attention_back_end_does(family):
     assert apart < 3 * theirs  # each is one draw of a chaotic process
 
 
+def _is_online(name):
+    """A download would retry for a minute."""
+    try:
+        return huggingface_hub.file_exists(name, "config.json")
+    except Exception:
+        return False
+
+
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_real_weights(name, place):
     try:
-        words = transformers.AutoTokenizer.from_pretrained(name)
-        plain = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        where = {"local_files_only": not _is_online(name)}
+        words = transformers.AutoTokenizer.from_pretrained(name, **where)
+        plain = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32", **where)
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {str(error).splitlines()[0]}")
     ids = words("One, two, three, four, five, six, seven,", return_tensors="pt").input_ids.to(place)
