@@ -237,7 +237,7 @@ def test_a_norm_and_a_gate_fused_into_a_few_rows(gated):
             y = F.linear(F.rms_norm(x, x.shape[-1:], norm, 1e-5), weight, bias)
             return F.silu(y.chunk(2, -1)[0]) * y.chunk(2, -1)[1] if gated else y
 
-        got = _core._normed_matmul(x, weight.T, bias, norm, 1e-5, gated, True)
+        got = _core._normed_matmul(x, weight.T, bias, norm, eps=1e-5, gated=gated, constant_b=True)
         exact = formula(x.double(), norm.double(), weight.double(), bias.double())
         theirs = (formula(x, norm, weight, bias) - exact).abs().max()
         assert (got - exact).abs().max() <= max(2 * theirs, 2**-7 * exact.abs().max()), (m, n, k)
@@ -255,8 +255,8 @@ def test_a_normed_product_s_weight_may_be_in_several_arrays(gated):
         b, *more = (randn(n, 264).T for n in widths)
         whole = torch.cat([y.T for y in (b, *more)]).T
         named = dict(zip(("second_b", "third_b"), more, strict=False))
-        got = _core._normed_matmul(x, b, bias, norm, 1e-5, gated, **named)
-        assert torch.equal(got, _core._normed_matmul(x, whole, bias, norm, 1e-5, gated)), widths
+        got = _core._normed_matmul(x, b, bias, norm, gated=gated, **named)
+        assert torch.equal(got, _core._normed_matmul(x, whole, bias, norm, gated=gated)), widths
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import references
 from membench import _core
 from membench._base.interop import fresh_seed
 from membench._torch.operators.row import ROWS
-from membench._torch.patch import calls, products, step
+from membench._torch.patch import calls, passes, products, step
 from op_examples import EXAMPLES
 
 
@@ -119,10 +119,10 @@ def stand_ins():
         yield
 
 
-def rotate_into_cache(kernel, *args):
+def validated(kernel, instead, *args, **options):
     with pytest.raises(_core.DeviceError):
-        kernel(*args)
-    references._rope_into_cache(*args)
+        kernel(*args, **options)
+    return instead(*args, **options)
 
 
 @pytest.fixture
@@ -131,9 +131,15 @@ def place(device, request, monkeypatch):
     if device == "cpu":
         request.getfixturevalue("stand_ins")
         monkeypatch.setattr(calls, "KERNELS_RUN_ON", "cpu")
-        monkeypatch.setattr(products, "_is_hopper", lambda _: True)
+        monkeypatch.setattr(products, "is_hopper", lambda _: True)
+        direct = {
+            op: partial(validated, getattr(_core, op), f) for op, f in passes.OPERATORS.items()
+        }
+        monkeypatch.setattr(passes, "KERNELS", direct)
         monkeypatch.setattr(
-            _core, "_rope_into_cache", partial(rotate_into_cache, _core._rope_into_cache)
+            _core,
+            "_rope_into_cache",
+            partial(validated, _core._rope_into_cache, references._rope_into_cache),
         )
         monkeypatch.setattr(step, "captured", lambda run, _: run)
     return device

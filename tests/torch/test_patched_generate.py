@@ -105,10 +105,10 @@ def test_the_same_seed_gives_the_same_text_and_stops_as_early(place):
     texts = []
     for model in (patched.eval(), plain.eval()):
         torch.manual_seed(1)
-        options = {"do_sample": True, "max_new_tokens": 40, "eos_token_id": [*range(30)]}
+        options = {"do_sample": True, "max_new_tokens": 100, "eos_token_id": [*range(12)]}
         texts.append(model.generate(tokens(place), **options))
     assert torch.equal(*texts)
-    assert 42 < texts[0].shape[1] < 80
+    assert 41 < texts[0].shape[1] < 140
 
 
 def test_a_model_that_has_changed_is_never_replayed_stale(place, captures):

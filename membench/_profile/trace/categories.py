@@ -42,8 +42,9 @@ _OPS: Sequence[tuple[str, str, _Rule | None]] = (
     (r"membench::_?cross_entropy(_backward)?", "loss", memory.own_operator),
     (r"membench::(reduction_sum|dot)", "reduction", memory.own_operator),
     (r"membench::(copy|transpose)", "copy", memory.own_operator),
-    (r"membench::(matmul|qkv)", "matmul", products.own_product),
+    (r"membench::(matmul|_matmul_into|qkv)", "matmul", products.own_product),
     (r"membench::_?attention(_saving|_backward)?", "attention", products.own_attention),
+    (r"membench::_cross_entropy(_backward)?_into", "loss", None),
     (r"membench::(?!_normed_matmul|\w+_into)\w+", "elementwise", memory.own_operator),
 )
 # For a kernel whose op is not known, or not torch's: the first that its name holds.

@@ -101,9 +101,11 @@ def _own_cost(op: str, given: Operands, count: int, **settings: Any) -> Cost:
 def own_product(name: str, given: Operands) -> Cost:
     if name.endswith("matmul"):
         return _own_cost("matmul", given, 3)
-    x, weight = given.tensors[0], given.tensors[1]
-    moved, flops = table_cost("matmul", x.shape, weight.shape[::-1])
-    return Cost(moved * x.itemsize, flops, x.numel // x.shape[-1] * weight.shape[0], x.itemsize)
+    is_into = name.endswith("_into")  # whose first argument is `out`
+    x, weight = given.tensors[is_into], given.tensors[is_into + 1]
+    b_shape = weight.shape if is_into else weight.shape[::-1]
+    moved, flops = table_cost("matmul", x.shape, b_shape)
+    return Cost(moved * x.itemsize, flops, x.numel // x.shape[-1] * b_shape[-1], x.itemsize)
 
 
 # The places of `key_range`, `causal` and `aligns_last`.

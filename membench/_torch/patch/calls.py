@@ -23,6 +23,7 @@ Swap = Callable[..., Any]
 
 class _Context(threading.local):
     is_trial = False  # so that even a small call takes every path that a large one would
+    is_piecemeal = False  # so that a layer calls its parts, even if it need not
     is_captured = False  # so that the host's time does not matter
     heads: list[Any] | None = None  # of a call that has labels
     generation: Any = None

@@ -12,7 +12,7 @@ from membench._torch.patch.generation import Generation
 from membench._torch.patch.kinds import is_watched, kind_of, layers_of
 from membench._torch.patch.logits import Head, deferred
 from membench._torch.patch.masks import ONLY_CAUSAL
-from membench._torch.patch.products import can_multiply, factor_of, faster_products
+from membench._torch.patch.products import can_multiply, factor_of, faster_product
 
 READ = "its logits were read, so they were made as well"
 _SHAPE_THE_MASK = "attention_mask", "position_ids", "past_key_values"
@@ -80,5 +80,7 @@ def head(linear: Any, x: Tensor) -> Any:
         found = Head(x.to(dtype), weight, weight is linear.weight, partial(count, linear, READ))
         context.heads.append(found)  # type: ignore[union-attr]
         return deferred(found)
-    products = faster_products(x, linear)
-    return products[0] if products else "it has no loss to fuse, and our product would be no faster"
+    logits = faster_product(x, linear)
+    return (
+        "it has no loss to fuse, and our product would be no faster" if logits is None else logits
+    )

@@ -13,10 +13,9 @@ from torch import Tensor
 from membench._base.errors import first_line
 from membench._torch.patch import calls
 from membench._torch.patch.kinds import name_of
-from membench._torch.patch.slots import Slots
+from membench._torch.patch.slots import DYNAMIC_CACHE, Slots
 from membench._torch.patch.step import Step, state_of
 
-_CACHE = "transformers.cache_utils.DynamicCache"
 _LAYERS = {f"transformers.cache_utils.Dynamic{kind}Layer" for kind in ("", "SlidingWindow")}
 _UNDERSTOOD = {"input_ids", "position_ids", "attention_mask", "past_key_values", "use_cache"}
 _UNDERSTOOD |= {"logits_to_keep", "return_dict"}
@@ -74,7 +73,7 @@ class Generation:
             return f"it is given {others[0]}"
         if "position_ids" not in asked or "return_dict" not in asked or torch.is_grad_enabled():
             return "the step is not called as generate calls it"
-        if name_of(type(cache)) != _CACHE or cache.offloading:
+        if name_of(type(cache)) != DYNAMIC_CACHE or cache.offloading:
             return "its cache is no plain DynamicCache"
         return None
 

@@ -30,6 +30,7 @@ KINDS = {
     "torch.nn.modules.normalization.LayerNorm": "layer norm",
     "torch.nn.modules.normalization.RMSNorm": "rms norm",
     "torch.nn.modules.linear.Linear": "linear",
+    "torch.nn.modules.dropout.Dropout": "dropout",
     "torch.nn.modules.activation.SiLU": "silu",
     "transformers.pytorch_utils.Conv1D": "conv1d",
     "transformers.activations.SiLUActivation": "silu",

@@ -8,12 +8,13 @@ from torch import Tensor
 from membench import _core
 from membench._torch.operators.diversion import uncast
 from membench._torch.patch.attention import attend, by_heads, keys_for
-from membench._torch.patch.calls import SERVED, count, screened
+from membench._torch.patch.calls import SERVED, count, product_dtype, screened
 from membench._torch.patch.kinds import GELUS, is_swapped, plain_kind
 from membench._torch.patch.masks import Keys
 from membench._torch.patch.norms import add_and_norm
-from membench._torch.patch.products import FEW_ROWS, project, project_gated
+from membench._torch.patch.products import FEW_ROWS, project
 from membench._torch.patch.slots import Slots
+from membench._torch.patch.whole_layer import may_run_whole, run_whole
 
 _ops = torch.ops.membench
 
@@ -23,11 +24,10 @@ def mlp(module: Any, x: Tensor) -> Any:
     activation = plain_kind(module.act_fn)
     if activation != "silu" and activation not in GELUS:
         return "its activation is no plain SiLU or GELU"
-    gate, up = project(x, module.gate_proj, module.up_proj)
+    gate, up = project(x, module.gate_proj), project(x, module.up_proj)
     if activation == "silu":
-        return project_gated(gate, up, module.down_proj)
-    hidden = _ops.geglu.default(gate, up, GELUS[activation])
-    return project(hidden, module.down_proj)[0]
+        return project(_ops.swiglu.default(gate, up), module.down_proj)
+    return project(_ops.geglu.default(gate, up, GELUS[activation]), module.down_proj)
 
 
 def _heads(module: Any, *projected: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -57,13 +57,15 @@ def attention(
     )
     if isinstance(keys, str):
         return keys
-    q, k, v = _heads(module, *project(x, module.q_proj, module.k_proj, module.v_proj))
+    q, k, v = _heads(
+        module, *(project(x, y) for y in (module.q_proj, module.k_proj, module.v_proj))
+    )
     cos, sin = (t if t.dtype == q.dtype else t.float() for t in position_embeddings)
     q, k = uncast(_ops.rope.default, q, q=q, k=k, cos=cos, sin=sin)
     if past_key_values is not None:
         k, v = past_key_values.update(k, v, module.layer_idx)
     mixed = attend(module, q.to(v.dtype), k.to(v.dtype), v, keys, module.attention_dropout)
-    return project(mixed, module.o_proj)[0], None
+    return project(mixed, module.o_proj), None
 
 
 def _normed_product(x: Tensor, norm: Any, *linears: Any, gated: bool = False) -> Any:
@@ -116,6 +118,22 @@ def _streamed(layer: Any, x: Tensor, tables: Any, slots: Slots) -> Tensor:
     return x
 
 
+def _whole(layer: Any, x: Tensor, tables: Any, mask: Any, cache: Any, options: Any) -> Any:
+    heads, feed = layer.self_attn, layer.mlp
+    if not may_run_whole(x, cache, heads, feed) or _why_unrotated(heads, x, tables):
+        return None
+    parts = {name: getattr(heads, f"{name}_proj") for name in "qkv"} | {"out": heads.o_proj}
+    parts |= {name: getattr(feed, f"{name}_proj") for name in ("gate", "up", "down")}
+    parts |= {"first_norm": layer.input_layernorm, "second_norm": layer.post_attention_layernorm}
+    parts |= {name: heads._modules[name] for name in ("q_norm", "k_norm") if name in heads._modules}
+    if plain_kind(feed.act_fn) != "silu":
+        return None
+    dropouts = {"attention": heads.attention_dropout * heads.training}
+    cos, sin = (t if t.dtype == product_dtype(x) else t.float() for t in tables)
+    call = x, mask, cache, options
+    return run_whole(heads, feed, parts, call, dropouts, tables={"cos": cos, "sin": sin})
+
+
 @screened
 def layer(
     module: Any,
@@ -129,6 +147,9 @@ def layer(
 ) -> Any:
     if isinstance(past_key_values, Slots) and _can_stream(module, x, past_key_values):
         return _streamed(module, x, position_embeddings, past_key_values)
+    whole = _whole(module, x, position_embeddings, attention_mask, past_key_values, options)
+    if whole is not None:
+        return whole
     mixed, _ = module.self_attn(
         hidden_states=module.input_layernorm(x),
         attention_mask=attention_mask,

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+DYNAMIC_CACHE = "transformers.cache_utils.DynamicCache"
+
 
 class Slots:
     """It has what a model asks of a cache, when it is given a mask and positions."""

@@ -58,6 +58,18 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def _generator_freed_after_failure(device: torch.device) -> Iterator[None]:
+    """torch would leave it waiting for the capture's end, and refusing to draw."""
+    generator = torch.cuda.default_generators[device.index]
+    before = generator.clone_state()
+    try:
+        yield
+    except BaseException:
+        generator.graphsafe_set_state(before)
+        raise
+
+
 def captured(run: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
     run()  # which loads the kernels
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
@@ -65,6 +77,7 @@ def captured(run: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
     with (
         torch.cuda.stream(torch.cuda.current_stream(device)),
         _no_collection(),
+        _generator_freed_after_failure(device),
         torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
     ):
         result = run()

@@ -26,10 +26,10 @@ SWAPS = {
     "llama norm": Entry("rms_norm", {"forward": norms.llama_norm}),
     "llama mlp": Entry("swiglu or geglu, and matmul", {"forward": llama.mlp}),
     "llama attention": Entry("rope, attention and matmul", {"forward": llama.attention}),
-    "llama layer": Entry("add_rms_norm", {"forward": llama.layer}),
+    "llama layer": Entry("one node for all its parts, or add_rms_norm", {"forward": llama.layer}),
     "gpt2 mlp": Entry("bias_gelu and matmul", {"forward": gpt2.mlp}),
     "gpt2 attention": Entry("attention and matmul", {"forward": gpt2.attention}),
-    "gpt2 layer": Entry("add_layer_norm", {"forward": gpt2.layer}),
+    "gpt2 layer": Entry("one node for all its parts, or add_layer_norm", {"forward": gpt2.layer}),
     "head": Entry("linear_cross_entropy and matmul", {"forward": causal_lm.head}),
     "causal lm": Entry(
         "its head's loss, and a captured step for generate",

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from membench._torch.patch.calls import within
 from membench._torch.patch.proof import Trial
 from membench._torch.patch.twins import Twins
 
@@ -38,7 +39,10 @@ def _padded(x: Tensor) -> Tensor:
 
 def _through_layers(trunk: Any, x: Tensor) -> list[Tensor]:
     options = {"inputs_embeds": x, "use_cache": False, "return_dict": True}
-    return [trunk(attention_mask=mask, **options).last_hidden_state for mask in (None, _padded(x))]
+    whole = [trunk(attention_mask=mask, **options) for mask in (None, _padded(x))]
+    with within(is_piecemeal=True):
+        in_parts = trunk(attention_mask=_padded(x), **options)
+    return [output.last_hidden_state for output in (*whole, in_parts)]
 
 
 def of_layer(trunk: Any, layer: Any, twins: Twins) -> Trial:
