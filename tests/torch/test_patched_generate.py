@@ -83,6 +83,12 @@ def test_the_slots_grow_and_a_full_window_goes_back_to_the_original(place, captu
     assert (len(captures), steps_of(patch)) == (2, (5, {"it has filled its sliding window": 4}))
 
 
+def test_a_window_holds_for_a_cache_that_knows_nothing_of_it(place):
+    plain, patched, _ = pair_of("Mistral", place, sliding_window=8)
+    cache = transformers.DynamicCache()
+    assert_follows(plain, generated(patched, tokens(place, 1, 6), past_key_values=cache))
+
+
 def test_a_returned_cache_is_the_caller_s(place):
     plain, patched, _ = pair_of("Llama", place)
     first = generated(patched, tokens(place))

@@ -127,7 +127,9 @@ class Generation:
             return reason
         cache = options["past_key_values"]
         layers, length = cache.layers, cache.get_seq_length()
-        if any(x.is_sliding and length + 1 >= x.sliding_window for x in layers):
+        # A cache that was made without the config does not know the model's window.
+        windows = (getattr(x, "sliding_window", None) for x in (self.model.config, *layers))
+        if any(window and length + 1 >= window for window in windows):
             return "it has filled its sliding window"
         if not (self._step and self._is_loaded(layers) and length < self._step.slots.capacity):
             self._obstacle = self._load(layers, options.get("attention_mask"))

@@ -100,7 +100,7 @@ def _can_stream(layer: Any, x: Tensor, slots: Slots) -> bool:
 
 
 def _streamed(layer: Any, x: Tensor, tables: Any, slots: Slots) -> Tensor:
-    """One token for each sequence, in six launches. x is the step's own, and is overwritten."""
+    """One token for each sequence, in six calls. x is the step's own, and is overwritten."""
     heads, feed = layer.self_attn, layer.mlp
     linears = heads.q_proj, heads.k_proj, heads.v_proj
     joined = _normed_product(x, layer.input_layernorm, *linears)
