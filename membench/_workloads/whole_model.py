@@ -6,12 +6,12 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from membench._check.expectation import Function, wrong
@@ -19,6 +19,7 @@ from membench._machine.devices import Device
 from membench._record.row import Correctness
 from membench._torch.optim import AdamW
 from membench._torch.patch.changes import Changes
+from membench._torch.patch.proof import in_float32
 from membench._workloads.backends import load
 from membench._workloads.near_rule import NearRule
 from membench._workloads.problem import Case, Plans, Problem
@@ -47,8 +48,8 @@ def _sharing(model: Any) -> Any:
     return copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
 
 
-def _globals_of(model: Any) -> dict[str, Any]:
-    return vars(sys.modules[type(model).__module__])
+def _source_of(model: Any) -> ModuleType:
+    return sys.modules[type(model).__module__]
 
 
 def _patched(model: Any, is_first: bool, left_out: dict[str, str]) -> Setting:
@@ -67,24 +68,17 @@ def _patched(model: Any, is_first: bool, left_out: dict[str, str]) -> Setting:
 def _with_liger(model: Any) -> Setting:
     """It also replaces globals of transformers', which the others must not see."""
     liger = load("liger_kernel.transformers", "pip install liger-kernel")
-    with mock.patch.dict(_globals_of(model)):
+    source = _source_of(model)
+    with mock.patch.dict(vars(source)):
         liger.apply_liger_kernel_to_llama(model=model)
-        rope = _globals_of(model)["apply_rotary_pos_emb"]
-    return partial(
-        mock.patch.object, sys.modules[type(model).__module__], "apply_rotary_pos_emb", rope
-    )
+        rope = source.apply_rotary_pos_emb
+    return partial(mock.patch.object, source, "apply_rotary_pos_emb", rope)
 
 
 def _compiled(model: Any) -> Setting:
     """At its best: without the dense mask that transformers builds in a graph."""
     model.compile(dynamic=False)
-    module = sys.modules[type(model).__module__]
-    return partial(mock.patch.object, module, "create_causal_mask", lambda **_: None)
-
-
-def _in_float32(model: Any, **inputs: Any) -> Any:
-    weights = {name: weight.float() for name, weight in model.named_parameters()}
-    return functional_call(model, weights, kwargs=inputs | {"use_cache": False})
+    return partial(mock.patch.object, _source_of(model), "create_causal_mask", lambda **_: None)
 
 
 def _probes(model: Any) -> list[Tensor]:
@@ -95,7 +89,7 @@ def _probes(model: Any) -> list[Tensor]:
 def _exact_gradients(model: Any, ids: Tensor) -> list[Tensor]:
     totals = [torch.zeros_like(x, dtype=torch.float32) for x in _probes(model)]
     for row in ids.split(1):
-        loss = _in_float32(model, input_ids=row, labels=row).loss / len(ids)
+        loss = in_float32(model, row, labels=row, use_cache=False).loss / len(ids)
         torch._foreach_add_(totals, torch.autograd.grad(loss, _probes(model)))
     return totals
 
@@ -137,7 +131,8 @@ class GreedyRule:
     def __call__(self, ids: Tensor) -> Correctness:
         if not torch.equal(ids[:, : -self._count], self._prompt):
             return wrong(f"it did not add {self._count} tokens to the prompt")
-        logits = _in_float32(self._model, input_ids=ids[:, :-1], logits_to_keep=self._count).logits
+        options = {"logits_to_keep": self._count, "use_cache": False}
+        logits = in_float32(self._model, ids[:, :-1], **options).logits
         chosen = logits.gather(-1, ids[:, -self._count :, None])[..., 0]
         behind = (logits.amax(-1) - chosen) / logits.std(-1)
         far, worst = int((~(behind <= _NEARLY_BEST)).sum()), float(behind.max())

@@ -83,11 +83,15 @@ def _of_qkv(ctx: Any, grad: Tensor) -> Gradients:
     return of_x, None if of_turned is None else of_turned.T, of_bias
 
 
+def draw_seed() -> Tensor:
+    """As the C draws it, but where a tracer and a checkpoint can see it."""
+    return torch.empty((), dtype=torch.int64, device="cpu").random_()
+
+
 def _attend_and_save(*args: Any, variant: str | None = None, **options: Any) -> Any:
     given = ROWS["attention"].named(args, options)
     if given.get("dropout") and given.get("seed") is None:
-        # As the C draws it, but where a tracer and a checkpoint can see it.
-        given["drawn_seed"] = torch.empty((), dtype=torch.int64, device="cpu").random_()
+        given["drawn_seed"] = draw_seed()
     variant = None if variant == "split_keys" else variant
     try:
         return torch.ops.membench._attention_saving.default(**given, variant=variant)[0]

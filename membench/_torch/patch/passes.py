@@ -12,7 +12,7 @@ from torch.autograd.function import Function, once_differentiable
 
 from membench import _core
 from membench._torch.operators.diversion import diversion_of
-from membench._torch.operators.products import as_factor
+from membench._torch.operators.products import as_factor, draw_seed
 from membench._torch.operators.row import ROWS
 from membench._torch.patch.masks import Keys
 
@@ -26,13 +26,16 @@ class Form(NamedTuple):
 
     names: Sequence[str]  # of its tensors
     dtype: torch.dtype  # of its products
-    norm: str
     eps: Mapping[str, float]
     dim: int
     scale: float
     keys: Keys
     dropouts: Mapping[str, float]  # of "attention", and after "out" and "down"
-    approximate: str | None = None  # of its GELU. With none it has SwiGLU, and Linear weights
+    approximate: str | None = None  # of GPT-2's GELU. With none it is a Llama
+
+    @property
+    def norm(self) -> str:
+        return "layer_norm" if self.approximate else "rms_norm"
 
     @property
     def projections(self) -> Sequence[str]:
@@ -100,7 +103,7 @@ class _Forward(_Pass):
         statistics = q.new_empty(batch, heads, seq, dtype=torch.float32)
         replay = q.new_empty((), dtype=torch.int32)
         if self.form.dropouts["attention"]:
-            self.kept["seed"] = torch.empty((), dtype=torch.int64, device="cpu").random_()
+            self.kept["seed"] = draw_seed()
         out = mixed.transpose(1, 2), statistics, replay
         self.run["_attention_saving"](q, k, v, **self.attention_settings(), out=out)
         self.kept.update(q=q, k=k, v=v, mixed=mixed, statistics=statistics, replay=replay)

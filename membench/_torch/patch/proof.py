@@ -76,10 +76,10 @@ class _Calling(Module):
         self.twin, self.forward = trial.twin, partial(trial.call, trial.twin)
 
 
-def _in_float32(trial: Trial, x: Tensor) -> Any:
-    calling = _Calling(trial)
-    weights = {name: weight.float() for name, weight in calling.named_parameters()}
-    return functional_call(calling, weights, x.float())
+def in_float32(module: Module, *args: Any, **options: Any) -> Any:
+    """Its weights are widened for this call, and still get their gradients."""
+    weights = {name: weight.float() for name, weight in module.named_parameters()}
+    return functional_call(module, weights, args, options)
 
 
 def _swapped(trial: Trial, swaps: Mapping[Module, str], x: Tensor) -> Any:
@@ -102,7 +102,7 @@ def _checked(trial: Trial, swaps: Mapping[Module, str]) -> str | None:
     functions: list[Any] = [
         partial(trial.call, trial.twin),
         partial(_swapped, trial, swaps),
-        partial(_in_float32, trial),
+        lambda x: in_float32(_Calling(trial), x.float()),
     ]
     if trial.has_gradients:
         functions, args, *_ = with_backward(functions, args)

@@ -64,7 +64,6 @@ def run_whole(
     form = Form(
         [*tensors],
         product_dtype(x),
-        "layer_norm" if approximate else "rms_norm",
         {name: part.eps if approximate else part.variance_epsilon for name, part in norms.items()},
         attention.head_dim,
         attention.scaling,
