@@ -122,8 +122,8 @@ MB_OP(MB_MATMUL, mb_launch_product, "matmul",
 MB_OP(MB_NORMED_MATMUL, mb_launch_product, "_normed_matmul",
       "Compute rms_norm(a, weight) @ b + bias for a few rows; if gated, swiglu of its halves. The "
       "columns of\nsecond_b and third_b follow b's. It is private.",
-      STREAMING, INPUTS(ARRAY("a"), ARRAY("b"), BIAS(OPTIONAL), WEIGHT(OPTIONAL), NAMED("second_b"),
-                        NAMED("third_b")), OUT,
+      STREAMING, INPUTS(ARRAY("a"), ARRAY("b"), BIAS(OPTIONAL), WEIGHT(OPTIONAL), MAYBE("second_b"),
+                        MAYBE("third_b")), OUT,
       .settings = {MB_EPS, MB_GATED, MB_CONSTANT_B}, .default_scalar = 1e-6)
 MB_OP(MB_QKV, mb_launch_product, "qkv",
       "Project x, which is (batch, seq, d), as Linear(d, 3 * d) does, and give q, k and v, each "

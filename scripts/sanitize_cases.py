@@ -245,6 +245,50 @@ def attention_backward(device: int) -> Cases:
             )
 
 
+def layouts(device: int) -> Cases:
+    """What a model gives: turned factors, slices of one projection, and float32 weights."""
+    half = partial(in_torch, device, dtype="bfloat16")
+    for tile in ("128x256", "64x64"):
+        yield case("matmul", half((264, 136)).T, half((264, 72)), variant=f"persistent:{tile}")
+    q, k, v = half((2, 150, 6, 64)).transpose(1, 2).split([4, 1, 1], 1)
+    table, key_range = half((1, 150, 64)), in_torch(device, (2, 2), "int32")
+    key_range[0, 0], key_range[:, 1] = 70, 140
+    yield case("rope", q, k, table, table, out=(q, k), variant="vector")
+    saved = in_torch(device, q.shape[:3], "float32"), in_torch(device, (), "int32")
+    for variant in _core.ALL_OPS["_attention_backward"]["gpu_variants"]:
+        options = {"key_range": key_range, "causal": True, "variant": variant}
+        given = dict(zip(("result", "grad", "statistics", "replay"), (q, q, *saved), strict=True))
+        yield case("_attention_backward", q, k, v, **given, **options)
+    for x in (q, half((5, 2048)), half((3, 9001))[:, 1:], half((2, 40960))):
+        weight = in_torch(device, x.shape[-1:], "float32")
+        for op in ("layer_norm", "rms_norm"):
+            yield case(op, x, weight, variant="reread")
+            yield case(op, x.contiguous(), weight, variant="on_chip")
+            yield case(f"_{op}_backward", x, x, None, weight, column_sums=False, variant="reread")
+        yield case("swiglu", x, x, variant="vector")
+
+
+def in_graphs(device: int) -> Cases:
+    """Two kernels run only in a captured graph."""
+
+    def replayed(launch: Callable[[], object]) -> None:
+        import torch
+
+        launch()
+        if device >= 0:
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                launch()
+            graph.replay()
+
+    q, out = (in_torch(device, (1, 1, 40, 64), "bfloat16") for _ in range(2))
+    x, total = (in_torch(device, shape, "float32") for shape in ((70_000,), ()))
+    for label, launch in (
+        case("attention", q, q, q, dropout=0.25, out=out, variant="mma"),
+        case("reduction_sum", x, out=total, variant="two_pass" if device >= 0 else "vector"),
+    ):
+        yield label, partial(replayed, launch)
+
+
 def adam(device: int) -> Cases:
     def entry(numel: int, dtype: str, offsets: Shape, seed: int) -> tuple[_core.view, ...]:
         arrays = [operand(device, (numel,), dtype, offsets[k], 4 * seed + k) for k in range(4)]
@@ -305,6 +349,8 @@ PARTS = {
         attention,
         key_ranges,
         attention_backward,
+        layouts,
+        in_graphs,
         adam,
         instruments,
     )

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy
 import pytest
 import torch
@@ -76,3 +78,18 @@ def test_refused_before_any_launch(error, message, arguments):
     q, k = numpy.ones((2, 2, 4, 3, 8), "float32")
     with pytest.raises(error, match=message):
         membench.rope(*arguments(q, k, numpy.ones((2, 3, 8), "float32")))
+
+
+def test_slices_of_one_projection_may_be_turned_in_place_unless_they_meet():
+    joined, table = numpy.ones((2, 3, 6, 8), "float32"), numpy.ones((1, 3, 8), "float32")
+    flat, taken = joined.reshape(-1), 0
+    for shift, heads, gap in itertools.product(range(0, 56, 4), (1, 2, 4), (40, 48, 56)):
+        strides = 4 * 3 * gap, 32, 4 * gap, 4
+        q = joined[:1, :, :2].transpose(0, 2, 1, 3)
+        k = numpy.lib.stride_tricks.as_strided(flat[shift:], (1, heads, 3, 8), strides)
+        with pytest.raises((ValueError, membench.DeviceError)) as refusal:
+            membench.rope(q, k, table, table, out=(q, k))
+        is_taken = refusal.type is membench.DeviceError
+        assert is_taken == (not numpy.shares_memory(q, k)) if gap == 48 else not is_taken
+        taken += is_taken
+    assert taken

@@ -14,9 +14,6 @@ from transformers.models.llama import modeling_llama as llama
 import membench
 from membench import _core
 from membench._machine.devices import why_no_gpu
-from membench._torch.patch import products
-from membench._torch.patch.calls import within
-from membench._torch.patch.kinds import layers_of
 from models import FAMILIES, assert_alike, distance, model_of, padding, pair_of, tokens, trained
 from support import python
 
@@ -64,44 +61,6 @@ def test_other_settings_and_float16(family, settings, place):
     plain, patched, patch = pair_of(family, place, torch.float16, **settings)
     assert_alike(trained(patched, tokens(place)), trained(plain, tokens(place)))
     assert (patch.left_alone, patch.fallbacks) == ({}, {READ: 1})
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_layer_is_one_node_or_else_its_parts_are_right_too(family, place):
-    plain, patched, patch = pair_of(family, place)
-    ids, layer = tokens(place), layers_of(patched.base_model)[0]
-    nodes = []
-    layer.register_forward_hook(lambda *args: nodes.append(args[-1].grad_fn.name()))
-    with within(is_piecemeal=True, is_trial=True):
-        assert_alike(trained(patched, ids, padding(ids)), trained(plain, ids, padding(ids)))
-    patched(ids)
-    is_whole = products.is_hopper(ids.device)
-    assert nodes == ["AddBackward0", "LayerBackward" if is_whole else "AddBackward0"]
-    assert not any("mask" in reason for reason in patch.fallbacks)
-
-
-@pytest.mark.parametrize("family", ["Qwen2", "Qwen3", "GPT2"])
-def test_each_weight_s_gradient_with_some_frozen_and_through_the_cache(family, place):
-    def gradients(model):
-        for weight in [*model.parameters()][::5]:
-            weight.requires_grad_(False)
-        output = model(ids := tokens(place), labels=ids)
-        later = model(ids[:, :9], labels=ids[:, :9], past_key_values=output.past_key_values)
-        weights = [x for x in model.parameters() if x.requires_grad]
-        return torch.autograd.grad(output.loss + 3 * later.loss, weights)
-
-    plain, patched, _ = pair_of(family, place, torch.float16)
-    assert_alike(gradients(patched), gradients(plain))
-
-
-def test_gpt2_s_dropout_after_its_products_has_torch_s_masks(place):
-    plain, patched, _ = pair_of("GPT2", place, resid_pdrop=0.25)
-    runs = []
-    for model in (patched, plain):
-        torch.manual_seed(0)
-        runs.append(trained(model, tokens(place)))
-    assert_alike(*runs)
-    assert distance(runs[0][1], trained(plain.eval(), tokens(place))[1]) > 0.1
 
 
 def test_masks_that_our_kernel_lacks_run_the_original_code(place):

@@ -91,10 +91,35 @@ mb_status mb_alike(const mb_array *a, const mb_array *b) {
     return MB_OK;
 }
 
+/* The bytes that an array spans, without the axes that step by whole periods. */
+static int64_t span_within(const mb_array *array, int64_t period) {
+    const int64_t size = mb_dtypes[array->dtype].size;
+    int64_t span = size;
+    for (int back = 0; back < array->ndim && back < MB_STRIDED_AXES; back++)
+        if (array->strides[back] * size % period)
+            span += (array->shape[array->ndim - 1 - back] - 1) * array->strides[back] * size;
+    return span;
+}
+
+static bool lie_side_by_side(const mb_array *low, const mb_array *high) {
+    const int64_t distance = (int64_t)((uintptr_t)high->data - (uintptr_t)low->data);
+    if (low->contiguous || high->contiguous)
+        return false;
+    for (int back = 0; back < low->ndim && back < MB_STRIDED_AXES; back++) {
+        const int64_t period = low->strides[back] * mb_dtypes[low->dtype].size;
+        if (period > 0 && span_within(low, period) <= distance % period &&
+            distance % period + span_within(high, period) <= period)
+            return true;
+    }
+    return false;
+}
+
 bool mb_overlap(const mb_array *a, const mb_array *b) {
-    const uintptr_t a_start = (uintptr_t)a->data, b_start = (uintptr_t)b->data;
-    return a->numel && b->numel && a_start < b_start + (uintptr_t)mb_array_span(b) &&
-           b_start < a_start + (uintptr_t)mb_array_span(a);
+    const bool is_a_first = (uintptr_t)a->data < (uintptr_t)b->data;
+    const mb_array *low = is_a_first ? a : b, *high = is_a_first ? b : a;
+    return a->numel && b->numel &&
+           (uintptr_t)high->data < (uintptr_t)low->data + (uintptr_t)mb_array_span(low) &&
+           !lie_side_by_side(low, high);
 }
 
 mb_status mb_validate_twin(const mb_array *model, const mb_array *array) {

@@ -30,7 +30,8 @@ mb_status mb_same_device(const mb_array *a, const mb_array *b);
 mb_status mb_same_dtype(const mb_array *a, const mb_array *b);
 /* The same dtype and shape. */
 mb_status mb_alike(const mb_array *a, const mb_array *b);
-/* Of the spans, so two strided arrays that interleave count as overlapping. */
+/* Of the spans. Arrays that interleave count as apart only if they lie side by side, as slices of
+ * one array's columns do. */
 bool mb_overlap(const mb_array *a, const mb_array *b);
 mb_status mb_require_own_place(const mb_array *input, const mb_array *out);
 mb_status mb_require_same_or_apart(const mb_array *input, const mb_array *out);

@@ -39,7 +39,6 @@ static const mb_ladder nothing = {{MB_FASTEST}};
 enum { REQUIRED, OPTIONAL };
 #define ARRAY(name) {name, MB_ARRAY, REQUIRED, false}
 #define MAYBE(name) {name, MB_ARRAY, OPTIONAL, false}
-#define NAMED(name) {name, MB_ARRAY, OPTIONAL, true}
 #define UPDATED(name) {name, MB_UPDATED, REQUIRED, false}
 #define WEIGHT(presence) {"weight", MB_WEIGHT, presence, false}
 #define BIAS(presence) {"bias", MB_BIAS, presence, false}

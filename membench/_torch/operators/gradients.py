@@ -64,7 +64,7 @@ def _by_kernel(row: Row) -> Formula:
     saved = [name for name in backward.inputs if name == "result" or name in row.inputs]
 
     def remember(ctx: Any, results: Any, *args: Any) -> None:
-        given = row.named(args, {"result": results})
+        given = row.named(args, ctx.options | {"result": results})
         if adds:  # the norm is of the sum, whose own gradient is often unused
             given["x"] = results[1]
             ctx.set_materialize_grads(False)
@@ -107,9 +107,10 @@ FORMULAS = _OF_OTHER_OPS | {n: _by_kernel(row) for n, row in ROWS.items() if row
 DIFFERENTIABLE = {
     op: [
         name
-        for name, source in zip(row.inputs, _gradient_names(row), strict=True)
-        if (op in _OF_OTHER_OPS and name != "key_range")
-        or (op in FORMULAS and row.facts["backward"] and source)
+        for name, role, source in zip(
+            row.inputs, row.facts["input_roles"], _gradient_names(row), strict=True
+        )
+        if (op in _OF_OTHER_OPS and role != "indices") or (row.facts["backward"] and source)
     ]
     for op, row in ROWS.items()
 }

@@ -61,13 +61,18 @@ def validate(row: Row, out: list[Tensor], *args: Any, **options: Any) -> None:
         _core.describe(row.name, **given, out=row.packed(outputs) if out else None)
 
 
+def scratch_for(q: Tensor) -> Tensor:
+    """Of attention's backward pass."""
+    batch, heads, queries, dim = q.shape
+    shape = batch, heads, (queries + 127) // 128 * 128, (dim + 63) // 64 * 64 + 2
+    return q.new_empty(shape, dtype=torch.float32)
+
+
 def _empty_result(row: Row, index: int, given: dict[str, Any]) -> Tensor:
     first: Tensor = given[row.inputs[0]]
     role = row.facts["output_roles"][index]
     if row.facts["output_names"][index] == "scratch":
-        batch, heads, queries, dim = first.shape
-        shape = batch, heads, (queries + 127) // 128 * 128, (dim + 63) // 64 * 64 + 2
-        return first.new_empty(shape, dtype=torch.float32)
+        return scratch_for(first)
     if role == "indices":
         return first.new_empty((), dtype=torch.int32)
     if row.facts["family"] in ("rotary", "attention gradient"):

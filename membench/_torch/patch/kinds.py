@@ -103,7 +103,12 @@ def is_watched(module: Module) -> bool:
 
 
 def all_modules_are_hooked() -> bool:
-    return bool(every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
+    return bool(
+        every_module._global_forward_hooks
+        or every_module._global_forward_pre_hooks
+        or every_module._global_backward_hooks
+        or every_module._global_backward_pre_hooks
+    )
 
 
 def is_ordinary(tensor: object) -> bool:

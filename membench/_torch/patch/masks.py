@@ -39,7 +39,7 @@ def keys_of(mask: Any, x: Tensor, layer: int, is_only_causal: bool) -> Keys | st
         return "its mask cannot be read inside a graph"
     if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.device != x.device:
         return "its mask is no boolean tensor on its device"
-    if mask.shape[:-1] not in ((batch, 1, queries), (1, 1, queries)):
+    if mask.shape[:-1] not in ((batch, 1, queries), (1, 1, queries)) or mask.shape[-1] == 1:
         return "its mask has an unusual shape"
     # The layers share one reading. An inference tensor has no version, so the first layer's
     # turn is the only sign that its owner may have written it.

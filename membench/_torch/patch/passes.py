@@ -8,62 +8,79 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import Function, once_differentiable
+from torch.autograd.function import Function
 
 from membench import _core
 from membench._torch.operators.diversion import diversion_of
-from membench._torch.operators.products import as_factor, draw_seed
+from membench._torch.operators.formula import refuse_double_backward
+from membench._torch.operators.products import draw_seed
 from membench._torch.operators.row import ROWS
+from membench._torch.operators.shapes import scratch_for
 from membench._torch.patch.masks import Keys
 
 KERNELS = {name: getattr(_core, name) for name in ROWS}
 OPERATORS = {name: diversion_of(name) for name in ROWS}  # the same, but a profiler sees them
+_untracked_views = torch._C._AutoDispatchBelowADInplaceOrView  # which makes each op cheaper
+
+
+class Family(NamedTuple):
+    norm: str  # its op
+    has_turned_weights: bool  # (outputs, inputs), as Linear's are
+    keeps_normed: bool  # for the backward pass. Making them again is cheap, and spares memory
 
 
 class Form(NamedTuple):
     """A layer's parts are first_norm, qkv or else q, k and v, perhaps q_norm and k_norm, out,
-    second_norm, perhaps gate, up and down. Its tensors are named as "up.weight" is."""
+    second_norm, perhaps gate, up and down. Its tensors are named as "up.weight" is, and it may have
+    "cos" and "sin"."""
 
+    family: Family
     names: Sequence[str]  # of its tensors
     dtype: torch.dtype  # of its products
     eps: Mapping[str, float]
+    heads: Sequence[int]  # of q, k and v
     dim: int
     scale: float
     keys: Keys
     dropouts: Mapping[str, float]  # of "attention", and after "out" and "down"
-    approximate: str | None = None  # of GPT-2's GELU. With none it is a Llama
-
-    @property
-    def norm(self) -> str:
-        return "layer_norm" if self.approximate else "rms_norm"
-
-    @property
-    def projections(self) -> Sequence[str]:
-        return ["qkv"] if self.approximate else ["q", "k", "v"]
+    approximate: str | None  # of the GELU, where there is no gate
 
 
 class _Pass:
     def __init__(self, form: Form, kept: dict[str, Any]) -> None:
         self.form, self.kept = form, kept
         self.run = OPERATORS if torch._C._autograd._profiler_enabled() else KERNELS
+        self.tokens = kept["first_norm"].shape[:2]
 
     def rows_of(self, norm: str) -> dict[str, Any]:
-        names = ("weight", "bias") if self.form.norm == "layer_norm" else ("weight",)
-        return {name: self.kept[f"{norm}.{name}"] for name in names} | {"eps": self.form.eps[norm]}
+        rows = {"weight": self.kept[f"{norm}.weight"], "eps": self.form.eps[norm]}
+        bias = self.kept.get(f"{norm}.bias")
+        return rows if bias is None else rows | {"bias": bias}
 
     def normed(self, norm: str) -> Any:
-        return self.run[self.form.norm](self.kept[norm], **self.rows_of(norm)).to(self.form.dtype)
+        x = self.run[self.form.family.norm](self.kept[norm], **self.rows_of(norm))
+        return _cast(x, self.form.dtype)
 
-    def factor(self, linear: str) -> Any:
-        """Cast once, and kept so."""
-        name = f"{linear}.weight"
-        weight = self.kept[name] = self.kept[name].to(self.form.dtype)
-        return weight if self.form.approximate else weight.T
+    def tensor(self, name: str) -> Any:
+        """Cast once, and kept so. Those of q, k and v are joined for each use: a product of all
+        three is quicker than the copy, and to keep that would undo a model's sharding."""
+        if name in self.kept:
+            self.kept[name] = _cast(self.kept[name], self.form.dtype)
+        elif name.startswith("qkv") and name.replace("qkv", "q") in self.kept:
+            return torch.cat([self.tensor(name.replace("qkv", part)) for part in "qkv"])
+        return self.kept.get(name)
+
+    def by_heads(self, x: Tensor) -> Tensor:
+        return x.view(*self.tokens, -1, self.form.dim).transpose(1, 2)
 
     def attention_settings(self) -> dict[str, Any]:
         form = self.form
         settings = {"scale": form.scale, "dropout": form.dropouts["attention"]}
         return form.keys._asdict() | settings | {"drawn_seed": self.kept.get("seed")}
+
+
+def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype is dtype else x.to(dtype)  # the test is quicker than the idle call
 
 
 class _Forward(_Pass):
@@ -74,58 +91,52 @@ class _Forward(_Pass):
     def add_and_norm(self, name: str, x: Tensor, residual: Tensor) -> Any:
         if x.dtype != residual.dtype:
             return self.norm(name, residual + x)
-        normed, self.kept[name] = self.run[f"add_{self.form.norm}"](
-            x, residual, **self.rows_of(name)
-        )
-        return normed
+        add_and_norm = self.run[f"add_{self.form.family.norm}"]
+        normed, self.kept[name] = add_and_norm(x, residual, **self.rows_of(name))
+        return _cast(normed, self.form.dtype)
 
     def linear(self, name: str, x: Tensor, has_bias: bool = True) -> Any:
-        bias = self.kept.get(f"{name}.bias") if has_bias else None
-        y = self.run["matmul"](x, self.factor(name), None if bias is None else bias.to(x.dtype))
+        weight = self.tensor(f"{name}.weight")
+        b = weight.t() if self.form.family.has_turned_weights else weight
+        y = self.run["matmul"](x, b, self.tensor(f"{name}.bias") if has_bias else None)
         if chance := self.form.dropouts.get(name):
             y, self.kept[f"{name}.mask"] = torch.native_dropout(y, chance, True)
         return y
 
     def heads(self, normed: Tensor) -> Any:
-        projected = [self.linear(name, normed) for name in self.form.projections]
-        shape = *normed.shape[:2], -1, self.form.dim
-        if len(projected) == 1:
-            return projected[0].view(shape).transpose(1, 2).chunk(3, 1)
-        q, k, v = (x.view(shape) for x in projected)
+        q, k, v = self.by_heads(self.linear("qkv", normed)).split_with_sizes(self.form.heads, 1)
         if "q_norm" in self.form.eps:
             q, k = self.norm("q_norm", q), self.norm("k_norm", k)
-        tables = self.kept["cos"], self.kept["sin"]
-        return *self.run["rope"](q.transpose(1, 2), k.transpose(1, 2), *tables), v.transpose(1, 2)
+        if "cos" in self.kept:
+            self.run["rope"](q, k, self.kept["cos"], self.kept["sin"], out=(q, k))
+        return q, k, v
 
     def attention(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         batch, heads, seq, dim = q.shape
-        mixed = q.new_empty(batch, seq, heads, dim)  # as the next product reads it
+        mixed = q.new_empty(batch, seq, heads * dim)  # as the next product reads it
         statistics = q.new_empty(batch, heads, seq, dtype=torch.float32)
         replay = q.new_empty((), dtype=torch.int32)
         if self.form.dropouts["attention"]:
             self.kept["seed"] = draw_seed()
-        out = mixed.transpose(1, 2), statistics, replay
+        out = self.by_heads(mixed), statistics, replay
         self.run["_attention_saving"](q, k, v, **self.attention_settings(), out=out)
         self.kept.update(q=q, k=k, v=v, mixed=mixed, statistics=statistics, replay=replay)
-        return mixed.view(batch, seq, -1)
+        return mixed
 
     def hidden(self, normed: Tensor) -> Any:
-        kept, form = self.kept, self.form
-        if not form.approximate:
+        kept = self.kept
+        if "gate.weight" in kept:
             kept["gate"], kept["up"] = self.linear("gate", normed), self.linear("up", normed)
             return self.run["swiglu"](kept["gate"], kept["up"])
-        kept["up"], kept["up.bias"] = (
-            self.linear("up", normed, False),
-            kept["up.bias"].to(form.dtype),
-        )
-        return self.run["bias_gelu"](kept["up"], kept["up.bias"], form.approximate)
+        kept["up"] = self.linear("up", normed, has_bias=False)
+        return self.run["bias_gelu"](kept["up"], self.tensor("up.bias"), self.form.approximate)
 
-    def layer(self, x: Tensor) -> Any:
-        kept, first = self.kept, self.norm("first_norm", x)
+    def layer(self) -> Any:
+        kept, first = self.kept, self.normed("first_norm")
         attended = self.linear("out", self.attention(*self.heads(first)))
-        second = self.add_and_norm("second_norm", attended, x)
+        second = self.add_and_norm("second_norm", attended, kept["first_norm"])
         kept["hidden"] = self.hidden(second)
-        if self.form.approximate:  # a Llama's are made again, which is cheap and spares memory
+        if self.form.family.keeps_normed:
             kept["first_norm.result"], kept["second_norm.result"] = first, second
         return kept["second_norm"] + self.linear("down", kept["hidden"])
 
@@ -134,12 +145,13 @@ class _Backward(_Pass):
     def __init__(self, form: Form, kept: dict[str, Any], wanted: set[str]) -> None:
         super().__init__(form, kept)
         self.wanted, self.found = wanted, dict[str, Tensor]()
+        wanted |= {f"qkv{name[1:]}" for name in wanted if name[:2] in ("q.", "k.", "v.")}
 
     def norm(self, name: str, grad: Tensor, residual: Tensor | None = None) -> Any:
         x, weights = self.kept[name], (f"{name}.weight", f"{name}.bias")
-        of_x, *of_weights = self.run[f"_{self.form.norm}_backward"](
+        of_x, *of_weights = self.run[f"_{self.form.family.norm}_backward"](
             x,
-            grad.view(x.shape).to(x.dtype),
+            _cast(grad, x.dtype),
             residual,
             **self.rows_of(name),
             column_sums=not self.wanted.isdisjoint(weights),
@@ -150,17 +162,20 @@ class _Backward(_Pass):
     def linears(self, x: Tensor, grads: Mapping[str, Tensor]) -> Any:
         """Of one input, whose gradient the products add up."""
         multiply, rows, total = self.run["matmul"], x.flatten(0, 1), None
-        for name, whole in grads.items():
-            grad = as_factor(whole.to(x.dtype).reshape(len(rows), -1))
+        is_turned = self.form.family.has_turned_weights
+        for name, given in grads.items():
+            grad, weight, bias = _cast(given, x.dtype), f"{name}.weight", f"{name}.bias"
             if chance := self.form.dropouts.get(name):
-                mask = self.kept[f"{name}.mask"].view(grad.shape)
+                mask = self.kept[f"{name}.mask"]
                 grad = torch.ops.aten.native_dropout_backward(grad, mask, 1 / (1 - chance))
-            if f"{name}.weight" in self.wanted:
-                factors = (rows.T, grad) if self.form.approximate else (grad.T, rows)
-                self.found[f"{name}.weight"] = multiply(*factors)
-            if f"{name}.bias" in self.wanted and f"{name}.bias" not in self.found:
-                self.found[f"{name}.bias"] = grad.sum(0)
-            total = multiply(grad, self.factor(name).T, out=total, accumulate=total is not None)
+            if weight in self.wanted:
+                flat = grad.flatten(0, 1)
+                factors = (flat.t(), rows) if is_turned else (rows.t(), flat)
+                self.found[weight] = multiply(*factors)
+            if bias in self.wanted and bias not in self.found:
+                self.found[bias] = grad.sum((0, 1), dtype=self.kept["first_norm"].dtype)
+            b = self.tensor(weight) if is_turned else self.tensor(weight).t()
+            total = multiply(grad, b, out=total, accumulate=total is not None)
         return total
 
     def after_norm(self, norm: str, grads: Mapping[str, Tensor], residual: Tensor) -> Any:
@@ -170,8 +185,7 @@ class _Backward(_Pass):
 
     def hidden(self, grad: Tensor) -> dict[str, Tensor]:
         kept = self.kept
-        grad = grad.view(kept["up"].shape)
-        if not self.form.approximate:
+        if "gate" in kept:
             of_gate, of_up = self.run["_swiglu_backward"](kept["gate"], kept["up"], grad)
             return {"gate": of_gate, "up": of_up}
         of_up, self.found["up.bias"] = self.run["_bias_gelu_backward"](
@@ -179,30 +193,44 @@ class _Backward(_Pass):
         )
         return {"up": of_up}
 
-    def attention(self, grad: Tensor) -> Any:
+    def attention(self, grad: Tensor, out: Sequence[Tensor]) -> None:
         kept = self.kept
-        result, grad = (x.transpose(1, 2) for x in (kept["mixed"], grad.view(kept["mixed"].shape)))
-        saved = {name: kept[name] for name in ("q", "k", "v", "statistics", "replay")}
-        settings = self.attention_settings()
-        return self.run["_attention_backward"](**saved, result=result, grad=grad, **settings)[:3]
+        self.run["_attention_backward"](
+            **{name: kept[name] for name in ("q", "k", "v", "statistics", "replay")},
+            result=self.by_heads(kept["mixed"]),
+            grad=self.by_heads(grad),
+            **self.attention_settings(),
+            out=(*out, scratch_for(kept["q"])),
+        )
 
-    def heads(self, q: Tensor, k: Tensor, v: Tensor) -> dict[str, Tensor]:
-        if self.form.approximate:
-            return {"qkv": torch.cat([x.transpose(1, 2) for x in (q, k, v)], 2)}
-        q, k = self.run["_rope_backward"](q, k, self.kept["cos"], self.kept["sin"])
-        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    def heads(self, grad: Tensor, of_cache: Sequence[Tensor | None]) -> Tensor:
+        """From the gradient of attention's result to that of the joined projections."""
+        kept, heads = self.kept, self.form.heads
+        joined = grad.new_empty(*self.tokens, sum(heads) * self.form.dim)
+        q, k, v = self.by_heads(joined).split_with_sizes(heads, 1)
+        self.attention(grad, (q, k, v))
+        for x, more in zip((k, v), of_cache, strict=True):
+            if more is not None:
+                x.add_(more)
+        if "cos" in kept:
+            self.run["_rope_backward"](q, k, kept["cos"], kept["sin"], out=(q, k))
         if "q_norm" in self.form.eps:
-            q, k = self.norm("q_norm", q.contiguous()), self.norm("k_norm", k.contiguous())
-        return {"q": q, "k": k, "v": v}
+            q.copy_(self.norm("q_norm", q))
+            k.copy_(self.norm("k_norm", k))
+        return joined
 
     def layer(self, grad: Tensor, *of_cache: Tensor | None) -> Any:
-        kept = self.kept
+        kept, found = self.kept, self.found
         of_hidden = self.hidden(self.linears(kept["hidden"], {"down": grad}))
         grad = self.after_norm("second_norm", of_hidden, grad)
         del of_hidden  # the largest of all
-        q, *others = self.attention(self.linears(kept["mixed"].flatten(2), {"out": grad}))
-        k, v = (x if more is None else x + more for x, more in zip(others, of_cache, strict=True))
-        return self.after_norm("first_norm", self.heads(q, k, v), grad)
+        joined = self.heads(self.linears(kept["mixed"], {"out": grad}), of_cache)
+        grad = self.after_norm("first_norm", {"qkv": joined}, grad)
+        for kind in ("weight", "bias"):
+            if f"qkv.{kind}" in found and f"q.{kind}" in kept:
+                parts = found[f"qkv.{kind}"].split([n * self.form.dim for n in self.form.heads])
+                found.update(zip((f"{part}.{kind}" for part in "qkv"), parts, strict=True))
+        return grad
 
 
 class Layer(Function):
@@ -210,19 +238,21 @@ class Layer(Function):
 
     @staticmethod
     def forward(ctx: Any, form: Form, x: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
-        kept = dict(zip(form.names, tensors, strict=True))
-        y = _Forward(form, kept).layer(x)
+        kept = dict(zip(form.names, tensors, strict=True), first_norm=x)
+        with _untracked_views():
+            y = _Forward(form, kept).layer()
         ctx.form, ctx.names = form, [*kept]
         ctx.save_for_backward(*kept.values())
         ctx.set_materialize_grads(False)
         return y, kept["k"], kept["v"]
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor | None, *of_cache: Tensor | None) -> Any:
+        refuse_double_backward("patch")
         form, kept = ctx.form, dict(zip(ctx.names, ctx.saved_tensors, strict=True))
         wants = dict(zip(form.names, ctx.needs_input_grad[2:], strict=True))
         back = _Backward(form, kept, {name for name in wants if wants[name]})
         grad = torch.zeros_like(kept["first_norm"]) if grad is None else grad.contiguous()
-        of_x = back.layer(grad, *of_cache)
+        with _untracked_views():
+            of_x = back.layer(grad, *of_cache)
         return None, of_x, *(back.found[name] if wants[name] else None for name in wants)
