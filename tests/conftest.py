@@ -1,4 +1,6 @@
 import fcntl
+import os
+import shlex
 import signal
 import sys
 
@@ -11,6 +13,15 @@ pytest_plugins = ["pytester"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+PYTHON_PROGRAMS = {
+    "python": "",
+    "python3": "",
+    "pytest": "-m pytest",
+    "torchrun": "-m torch.distributed.run",
+    "membench": "-m membench",
+    "benchmark-memory": "-m membench bench primitives",
+}
 
 
 def pytest_addoption(parser):
@@ -28,6 +39,19 @@ def pytest_runtest_setup(item):
 def ctrl_c_is_heard():
     """A shell starts background jobs with SIGINT ignored, and their children inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def programs_use_this_python(tmp_path_factory):
+    """Its own folder may be off the PATH, and may hold no `python` or none of the scripts."""
+    folder = tmp_path_factory.mktemp("programs")
+    for name, words in PYTHON_PROGRAMS.items():
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {words} "$@"\n')
+        (folder / name).chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(folder), prepend=os.pathsep)
+        patch.delenv("PYTHON", raising=False)  # scripts/benchmark would prefer it
+        yield
 
 
 @pytest.fixture(autouse=True)

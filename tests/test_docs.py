@@ -36,12 +36,9 @@ SMALLER = {
     r"^ncu --set": "ncu --clock-control none --set",
 }
 PROGRAMS = {
-    "membench": 'exec "$PYTHON" -m membench "$@"',
-    "benchmark-memory": 'exec membench bench primitives "$@"',
-    "torchrun": 'exec "$PYTHON" -m torch.distributed.run "$@"',
     "srun": "while [[ $1 = --* ]]; do shift 2; done; export SLURM_{PROC,LOCAL,NODE,STEP_}ID=0; "
     'SLURM_NTASKS=1 exec "$@"',
-    "program": 'exec "$PYTHON" -c "from membench import _core as c; '
+    "program": 'exec python -c "from membench import _core as c; '
     "c.fill(c.allocate(0, 2**20, 'float32'), 1); c.drain(0)\"",
 }
 
@@ -78,6 +75,12 @@ def test_every_block_is_run_or_is_plain_text():
     for page in PAGES:
         fences = re.findall(r"(?m)^(\s*?```.*)$", page.read_text(encoding="utf-8"))
         assert {fence.strip("\n") for fence in fences[::2]} <= {"```python", "```sh", "```text"}
+
+
+@pytest.mark.parametrize("name", ["python", "python3"])
+def test_a_command_finds_the_python_that_runs_the_tests(name):
+    said = subprocess.check_output([name, "-c", "import sys; print(sys.executable)"], text=True)
+    assert said.strip() == sys.executable
 
 
 @pytest.mark.parametrize("page", ["kernels.md", "measuring.md"])
@@ -121,8 +124,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize(("lines", "on_gpu"), list(shell_examples()))
 def test_commands_run(lines, on_gpu, folder):
     env = os.environ | THIS_MEMBENCH | ({} if on_gpu else NO_GPU)
-    path = os.pathsep.join([str(folder), str(Path(sys.executable).parent), env["PATH"]])
-    env |= {"PATH": path, "PYTHON": sys.executable}
+    env["PATH"] = os.pathsep.join([str(folder), env["PATH"]])
     if not on_gpu:
         fake_ncu.install(folder)
     elif any(line.startswith("ncu ") for line in lines):
