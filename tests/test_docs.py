@@ -1,4 +1,7 @@
-"""The examples in the README and the manual run: Python as it is printed, commands made smaller."""
+"""The examples in the README and the manual run: Python as it is printed, commands made smaller.
+
+Each block stands alone, but for the tutorial's, which build on each other.
+"""
 
 import importlib.util
 import os
@@ -18,6 +21,7 @@ from traces import small_step
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 _PLACES = [str(Path(membench.__file__).parents[1]), os.environ.get("PYTHONPATH")]
 THIS_MEMBENCH = {"PYTHONPATH": os.pathsep.join(filter(None, _PLACES))}
 
@@ -43,12 +47,16 @@ PROGRAMS = {
 }
 
 
+def blocks_in(page):
+    text = page.read_text(encoding="utf-8")
+    for block in re.finditer(r"(?ms)^```(\w+)\n(.*?)^```$", text):
+        line = text.count("\n", 0, block.start()) + 1
+        yield f"{page.name}:{line}", block[1], block[2]
+
+
 def blocks_of(language):
-    for page in PAGES:
-        text = page.read_text(encoding="utf-8")
-        for block in re.finditer(rf"(?ms)^```{language}\n(.*?)^```$", text):
-            line = text.count("\n", 0, block.start()) + 1
-            yield f"{page.name}:{line}", block[1]
+    blocks = (block for page in PAGES if page != TUTORIAL for block in blocks_in(page))
+    return [(place, source) for place, its, source in blocks if its == language]
 
 
 def python_examples():
@@ -74,7 +82,27 @@ def shell_examples():
 def test_every_block_is_run_or_is_plain_text():
     for page in PAGES:
         fences = re.findall(r"(?m)^(\s*?```.*)$", page.read_text(encoding="utf-8"))
-        assert {fence.strip("\n") for fence in fences[::2]} <= {"```python", "```sh", "```text"}
+        known = {"```python", "```sh", "```text", *["```cuda"] * (page == TUTORIAL)}
+        assert {fence.strip("\n") for fence in fences[::2]} <= known
+
+
+def anchors_of(page):
+    prose = re.sub(r"(?ms)^```.*?^```$", "", page.read_text(encoding="utf-8"))
+    headings = re.findall(r"(?m)^#+ (.*)", prose.lower())
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!https:)(\S+?)\)", page.read_text(encoding="utf-8")):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            assert target.exists() and (not anchor or anchor in anchors_of(target)), (page, link)
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
 @pytest.mark.parametrize("name", ["python", "python3"])
@@ -88,15 +116,35 @@ def test_a_page_has_an_example_that_needs_no_gpu(page):
     assert any(example.id.startswith(page) and not example.marks for example in python_examples())
 
 
+def run_python(source, folder, on_gpu=True):
+    script = folder / "example.py"  # Triton reads a kernel's source from its file
+    script.write_text(source, encoding="utf-8")
+    runner = ["-m", "pytest"] if "def test_" in source else []
+    done = python(*runner, script, env=THIS_MEMBENCH | ({} if on_gpu else NO_GPU), cwd=folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_command(line, folder, on_gpu, status=0):
+    env = os.environ | THIS_MEMBENCH | ({} if on_gpu else NO_GPU)
+    env["PATH"] = os.pathsep.join([str(folder), env["PATH"]])
+    done = subprocess.run(
+        ["bash", "-o", "pipefail", "-c", line],
+        env=env,
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == status, f"{line}\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
 @pytest.mark.parametrize("source", list(python_examples()))
 def test_an_example_runs(source, tmp_path):
     if "import cupy" in source and not importlib.util.find_spec("cupy"):
         pytest.skip("this example needs CuPy, which is not installed")
-    script = tmp_path / "example.py"  # Triton reads a kernel's source from its file
-    script.write_text(source, encoding="utf-8")
-    runner = ["-m", "pytest"] if "def test_" in source else []
-    done = python(*runner, script, env=THIS_MEMBENCH, cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_python(source, tmp_path)
 
 
 @pytest.fixture
@@ -123,8 +171,6 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize(("lines", "on_gpu"), list(shell_examples()))
 def test_commands_run(lines, on_gpu, folder):
-    env = os.environ | THIS_MEMBENCH | ({} if on_gpu else NO_GPU)
-    env["PATH"] = os.pathsep.join([str(folder), env["PATH"]])
     if not on_gpu:
         fake_ncu.install(folder)
     elif any(line.startswith("ncu ") for line in lines):
@@ -134,12 +180,31 @@ def test_commands_run(lines, on_gpu, folder):
     for line in lines:
         for pattern, smaller in SMALLER.items():
             line = re.sub(pattern, smaller, line)
-        done = subprocess.run(
-            ["bash", "-o", "pipefail", "-c", line],
-            env=env,
-            cwd=folder,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+        run_command(line, folder, on_gpu)
+
+
+@pytest.mark.parametrize(
+    "on_gpu",
+    [
+        pytest.param(False, id="host"),
+        pytest.param(True, id="gpu", marks=[pytest.mark.gpu, pytest.mark.alone]),
+    ],
+)
+def test_the_tutorial_runs(on_gpu, tmp_path, monkeypatch):
+    """Its Python as one program, then its commands at full size. `-rP` shows what they print."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    (tmp_path / "notebooks").symlink_to(ROOT / "notebooks")
+    blocks = {"python": [], "sh": [], "text": []}
+    for _, language, source in blocks_in(TUTORIAL):
+        if named := re.match(r"(?:#|//) (\w+\.\w+)\n", source):
+            (tmp_path / named[1]).write_text(source, encoding="utf-8")
+        elif on_gpu or "needs a GPU" not in source:
+            blocks[language].append(source)
+    assert all(blocks.values())
+
+    printed = run_python("\n".join(blocks["python"]), tmp_path, on_gpu)
+    for line in "".join(blocks["sh"]).splitlines():
+        printed += run_command(line, tmp_path, on_gpu, status=int("# exits with 1" in line))
+    print(printed)
+    for shown in "".join(blocks["text"]).splitlines():
+        assert " ".join(shown.removesuffix("...").split()) in " ".join(printed.split())
