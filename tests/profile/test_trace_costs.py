@@ -22,6 +22,10 @@ def recorded(op, *arguments):
     return record
 
 
+def into(name):
+    return f"_{name.removeprefix('_')}_into"
+
+
 def size_of(*trees):
     return sum(leaf.nbytes for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor))
 
@@ -97,9 +101,30 @@ def test_only_what_is_touched_counts(op, arguments, moved):
         ("_attention_backward", [*[(1, 1, 6, 40)] * 3, *[None] * 5, "True"], "attention", 8 * 240),
     ],
 )
-def test_our_own_operators(name, operands, category, elements):
+@pytest.mark.parametrize("has_out", [False, True])
+def test_our_own_operators(name, operands, category, elements, has_out):
+    if has_out:
+        name, operands = into(name), [None, *operands]
     [record] = Builder().op(f"membench::{name}", 10, *operands, kernel="mb::kernel").read("op")
     assert (record["category"], record["bytes"]) == (category, 2 * elements)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "moved"),
+    [
+        ("matmul", [(6, 40), (40, 8)], 2 * (240 + 320 + 48)),
+        ("cross_entropy", [(6, 40), torch.arange(6)], 480 + 48 + 4),
+        ("_attention_saving", [*[(1, 1, 6, 64)] * 3, None, True], 2 * 4 * 384),
+    ],
+)
+def test_a_call_with_an_out_as_torch_records_it(name, arguments, moved):
+    given = [HALF.new_empty(x) if isinstance(x, tuple) else x for x in arguments]
+    given = [x.to("meta") if isinstance(x, torch.Tensor) else x for x in given]
+    out = tree_leaves(getattr(torch.ops.membench, name)(*given))
+    writer = getattr(torch.ops.membench, into(name))
+    trace = as_if_on_a_gpu(lambda: writer(out, *given), {f"membench::{writer.__name__}"})
+    [record] = trace.read("op")
+    assert record["bytes"] == moved and record["floor_us"] > 0
 
 
 def binary_ops():

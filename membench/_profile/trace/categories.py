@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from membench._profile.trace import memory_costs as memory
+from membench._profile.trace import own_costs as own
 from membench._profile.trace import product_costs as products
 from membench._profile.trace.cost import Cost
 from membench._profile.trace.events import Activity
@@ -37,15 +38,15 @@ _OPS: Sequence[tuple[str, str, _Rule | None]] = (
     (r"(var|std)(_mean)?|(linalg_vector_)?norm", "reduction", memory.reduction),
     (r"\w*(pool|upsample)\w*[123]d\w*", "pooling", memory.resampling),
     (r"triton_(poi|red|per)_.*", "compiled", memory.inductor),
-    (r"membench::\w+_norm(_backward)?", "norm", memory.own_operator),
-    (r"membench::_?softmax(_backward)?", "softmax", memory.own_operator),
-    (r"membench::_?cross_entropy(_backward)?", "loss", memory.own_operator),
-    (r"membench::(reduction_sum|dot)", "reduction", memory.own_operator),
-    (r"membench::(copy|transpose)", "copy", memory.own_operator),
-    (r"membench::(matmul|_matmul_into|qkv)", "matmul", products.own_product),
-    (r"membench::_?attention(_saving|_backward)?", "attention", products.own_attention),
-    (r"membench::_cross_entropy(_backward)?_into", "loss", None),
-    (r"membench::(?!_normed_matmul|\w+_into)\w+", "elementwise", memory.own_operator),
+    (r"membench::\w+_norm(_backward)?", "norm", own.operator),
+    (r"membench::_?softmax(_backward)?", "softmax", own.operator),
+    (r"membench::_?cross_entropy(_backward)?", "loss", own.operator),
+    (r"membench::(reduction_sum|dot)", "reduction", own.operator),
+    (r"membench::(copy|transpose)", "copy", own.operator),
+    (r"membench::matmul", "matmul", own.operator),
+    (r"membench::qkv", "matmul", own.qkv),
+    (r"membench::_?attention(_saving|_backward)?", "attention", own.attention),
+    (r"membench::(?!_normed_matmul)\w+", "elementwise", own.operator),
 )
 # For a kernel whose op is not known, or not torch's: the first that its name holds.
 _KERNELS = {
@@ -93,11 +94,13 @@ def _row_of(op: str, kernel: str) -> tuple[str, _Rule | None]:
 
 
 def category_of(op: str, kernel: str) -> str:
-    return _row_of(op, kernel)[0]
+    return _row_of(own.OPS_OF_WRITERS.get(op, op), kernel)[0]
 
 
 def cost_of(op: str, given: Operands, kernel: str, kernels: Sequence[Activity]) -> Cost | None:
     """None if there is no rule, or the arguments are not those that it knows."""
+    if op in own.OPS_OF_WRITERS:
+        op, given = own.OPS_OF_WRITERS[op], given.without_first()
     name, (_, rule) = op.removeprefix("aten::"), _row_of(op, kernel)
     try:
         if name != op and "multi_tensor_apply" in kernel:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from membench import _core
 from membench._profile.trace.cost import Cost, table_cost
 from membench._profile.trace.events import Activity
 from membench._profile.trace.tensors import Operands, Tensor, dtype_in
@@ -41,15 +40,6 @@ def elementwise(name: str, given: Operands) -> Cost:
     numel = _broadcast_numel(tensors) // (2 if name == "glu" else 1)
     read = sum(tensor.bytes for tensor in tensors if tensor.shape)
     return _writing(read, numel, itemsize if plain == name else tensors[0].itemsize, numel)
-
-
-def own_operator(name: str, given: Operands) -> Cost:
-    """By the op table. Its settings change next to nothing, and text ones are not recorded."""
-    op, first = name.removeprefix("membench::"), given.tensors[0]
-    arrays = map(given.tensors.get, range(_core.ALL_OPS[op]["input_count"]))
-    settings = {"alpha": 1} if _core.ALL_OPS[op]["takes_alpha"] else {}
-    found = _core.describe(op, *(x and (x.shape, x.dtype) for x in arrays), **settings)
-    return Cost(found["bytes"], found["flops"], first.numel, first.itemsize)
 
 
 def fill(name: str, given: Operands) -> Cost:

@@ -1,14 +1,12 @@
 """The costs of matrix products, attention and convolutions, from their arguments."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from membench import _core
 from membench._profile.trace.cost import Cost, table_cost
 from membench._profile.trace.tensors import Operands, Tensor
 
 _LOAD_BYTES = 16
-_BACKWARD_PRODUCTS, _FORWARD_PRODUCTS = 5, 2  # of attention
 
 
 def _product_flops(m: int, n: int, k: int) -> int:
@@ -62,6 +60,11 @@ _ATTENTION = {
 }
 
 
+def attention_backward_flops(forward: int) -> int:
+    """It makes five products, where the forward pass makes two."""
+    return forward * 5 // 2
+
+
 def attention(name: str, given: Operands) -> Cost | None:
     places, is_backward = _ATTENTION[name], name.endswith("backward")
     if any(p in given.tensors or given.values.get(p, "-1") != "-1" for p in places.partial):
@@ -83,50 +86,10 @@ def attention(name: str, given: Operands) -> Cost | None:
     is_dense = mask and mask.bytes >= queries * keys * mask.itemsize and 1 < queries <= keys
     return Cost(
         moved * (1 + is_backward) + (mask.bytes if mask else 0),
-        flops * _BACKWARD_PRODUCTS // _FORWARD_PRODUCTS if is_backward else flops,
+        attention_backward_flops(flops) if is_backward else flops,
         numel,
         q.itemsize,
         maskable=queries / keys / 2 if is_dense and not causal else 0,
-    )
-
-
-def _own_cost(op: str, given: Operands, count: int, **settings: Any) -> Cost:
-    """By the op table, from the first `count` operands."""
-    specs = (x and (x.shape, x.dtype) for x in map(given.tensors.get, range(count)))
-    found = _core.describe(op, *specs, **settings)
-    numel = math.prod(found["outputs"][0][0])
-    return Cost(found["bytes"], found["flops"], numel, given.tensors[0].itemsize)
-
-
-def own_product(name: str, given: Operands) -> Cost:
-    if name.endswith("matmul"):
-        return _own_cost("matmul", given, 3)
-    is_into = name.endswith("_into")  # whose first argument is `out`
-    x, weight = given.tensors[is_into], given.tensors[is_into + 1]
-    b_shape = weight.shape if is_into else weight.shape[::-1]
-    moved, flops = table_cost("matmul", x.shape, b_shape)
-    return Cost(moved * x.itemsize, flops, x.numel // x.shape[-1] * b_shape[-1], x.itemsize)
-
-
-# The places of `key_range`, `causal` and `aligns_last`.
-_OWN_ATTENTION = {
-    "membench::attention": (8, 3, 9),
-    "membench::_attention_saving": (3, 4, 8),
-    "membench::_attention_backward": (3, 8, 12),
-}
-
-
-def own_attention(name: str, given: Operands) -> Cost | None:
-    key_range, causal, last = _OWN_ATTENTION[name]
-    if key_range in given.tensors or causal not in given.values:
-        return None
-    cost = _own_cost(
-        "attention", given, 3, causal=given.is_set(causal), aligns_last=given.is_set(last)
-    )
-    if not name.endswith("backward"):
-        return cost
-    return cost._replace(
-        bytes=2 * cost.bytes, flops=cost.flops * _BACKWARD_PRODUCTS // _FORWARD_PRODUCTS
     )
 
 

@@ -63,6 +63,9 @@ class Operands(NamedTuple):
     def bytes(self) -> int:
         return sum(tensor.bytes for tensor in self.all)
 
+    def without_first(self) -> "Operands":
+        return self._make({at - 1: x for at, x in part.items() if at} for part in self)  # type: ignore[attr-defined]
+
     def integers(self, place: int) -> list[int]:
         """KeyError where the trace lacks the value."""
         return [int(digits) for digits in re.findall(r"-?\d+", self.values[place])]
