@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from membench._base.errors import BadInput, Exit, Unavailable
+from membench._base.signals import interrupted_by_stop_signals
 from membench._machine.devices import Device
 from membench._profile.counters import combine
 from membench._profile.ncu import NCU_ENVIRONMENT, ncu_arguments, read_profile, record_of
@@ -81,6 +82,8 @@ def _find_ncu() -> str:
     return found
 
 
+# ncu has its own process group, so it would outlive our death, and slow whoever came next.
+@interrupted_by_stop_signals()
 def _run(
     command: Sequence[str], ledger: Path, said: Path, cases: int, showing: Showing
 ) -> int | None:
@@ -90,8 +93,6 @@ def _run(
         "PYTHONUTF8": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # ncu would wait for a pool of compile workers
     }
-    # ncu has its own process group, so it would outlive our death, and slow whoever came next.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with said.open("wb") as output:
         process = subprocess.Popen(
             command,

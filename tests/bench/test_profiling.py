@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -99,16 +100,23 @@ def test_the_timings_outlive_the_profiler(
     assert words in row["run"]["profiling"]["failure"]
 
 
-def test_the_profiler_ends_with_a_run_that_is_terminated(ncu, tmp_path):
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP])
+def test_the_profiler_ends_with_a_run_that_is_terminated(ncu, tmp_path, how):
     (pid_file := tmp_path / "pid").touch()
     ncu(fault="hang", pid_file=str(pid_file))
     command = [sys.executable, "-m", "membench", "bench", "primitives", *OURS, *QUICK]
-    with subprocess.Popen(command) as run:
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(how, signal.SIG_DFL)) as run:
         while not pid_file.read_text() and run.poll() is None:
             time.sleep(0.05)
-        run.terminate()
+        run.send_signal(how)
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid_file.read_text()), 0)
+
+
+def test_profiling_leaves_no_signal_handler_behind(ncu):
+    ncu(fault="permission")
+    assert membench(["bench", "primitives", *OURS, *QUICK]) == 3
+    assert signal.getsignal(signal.SIGTERM) is not signal.default_int_handler
 
 
 def test_a_case_with_too_many_launches_starts_no_profiler(ncu, monkeypatch, capsys):

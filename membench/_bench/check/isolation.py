@@ -21,6 +21,7 @@ import psutil
 
 from membench import _core
 from membench._base.errors import first_line, is_out_of_memory
+from membench._base.signals import STOP_SIGNALS, interrupted_by_stop_signals
 
 Tell = Callable[[object], object]
 
@@ -46,7 +47,8 @@ class _Returned:
 
 def _detach(log: int) -> None:
     os.setsid()
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
     _libc.prctl(_SET_PDEATHSIG, signal.SIGKILL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):  # so that the kernel ends this process, if the host runs out of memory
@@ -101,12 +103,12 @@ def _death(status: int) -> str:
     return f"it crashed: {signal.strsignal(-status)} ({signal.Signals(-status).name}){hint}"
 
 
+@interrupted_by_stop_signals()
 def isolated(
     function: Callable[[Tell], None], timeout_s: float, beat: Callable[[], object]
 ) -> Ending:
     """`beat` is called now and then. If that raises, all is ended."""
     _libc.prctl(_SET_CHILD_SUBREAPER, 1)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     context, ending, log = multiprocessing.get_context("fork"), Ending(), b""
     (messages, teller), (output, printer) = context.Pipe(duplex=False), os.pipe()
     process = context.Process(target=_run, args=(function, teller, printer))
