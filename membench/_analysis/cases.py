@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from membench._analysis.origins import Key, Unit, is_from_user, is_product, key_of
+from membench._analysis.keys import Key, Unit, key_of
 from membench._analysis.ranking import Ranking
 from membench._analysis.verdict import Finding, judge
 from membench._base.grouping import grouped
+from membench._record.origin import is_from_user, is_product
 from membench._record.row import Row
 
 _TIMERS = ("steady", "cold", "warm", "call")  # the most telling first

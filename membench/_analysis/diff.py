@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from membench._analysis.cases import Repeats, by_case
 from membench._analysis.contrast import contrast
-from membench._analysis.origins import Key
+from membench._analysis.keys import Key
 from membench._base.errors import Exit
 from membench._base.grouping import grouped
 from membench._record.origin import device_label, part_of

@@ -7,12 +7,10 @@ from typing import Any
 
 from membench import _core
 from membench._analysis.contrast import is_time
-from membench._analysis.origins import is_from_user, pin_rate_of
 from membench._base.units import significant
 from membench._machine.devices import Device
 from membench._machine.peaks import peaks_of
-from membench._profile.counters import number
-from membench._record.origin import gpu_of, hardware_of
+from membench._record.origin import gpu_of, hardware_of, is_from_user, number, pin_rate_of
 from membench._record.row import Row
 from membench._record.warnings import Caveat, caveat
 

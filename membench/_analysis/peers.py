@@ -7,7 +7,7 @@ from statistics import median, median_low
 
 from membench._analysis.cases import Case
 from membench._analysis.contrast import contrast
-from membench._analysis.origins import Unit
+from membench._analysis.keys import Unit
 from membench._base.grouping import grouped
 
 LEAST_GAP = 0.05

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from membench._analysis.contrast import against, shared_rounds
-from membench._analysis.origins import is_from_user
 from membench._base.grouping import grouped
+from membench._record.origin import is_from_user
 from membench._record.row import Row
 
 _OTHER_BASELINES = ("numpy", "cub", "compiled", "foreach", "flash", "cudnn", "unfused", "separate")

@@ -5,7 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from membench._profile.ncu.throughput import SATURATED_PCT
-from membench._record.row import LARGEST, Row
+from membench._record.origin import number
+from membench._record.row import Row
 
 _KEPT = "kernel duration_us dram_bytes dram_pct sm_pct occupancy_pct flops bound roofline"
 _SUMS = "duration_us dram_bytes dram_read_bytes dram_write_bytes l2_bytes flops tensor_flops"
@@ -32,14 +33,6 @@ def combine(launches: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         "advice": longest.get("advice", []),
         "kernels": [{key: launch[key] for key in _KEPT.split()} for launch in launches],
     }
-
-
-def number(holder: object, key: str) -> float | None:
-    """From an object in a file, which may hold anything."""
-    value = holder.get(key) if isinstance(holder, Mapping) else None
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return None
-    return float(value) if 0 <= value < LARGEST else None
 
 
 def traffic_ratio(result: Row) -> float | None:

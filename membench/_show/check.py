@@ -6,7 +6,8 @@ from membench._analysis.contrast import against
 from membench._analysis.limits import completed
 from membench._base.units import brief, counted, some_of
 from membench._record.row import Row
-from membench._show.tables import cost_lines, results_table, size_text, speedup_text, warning_lines
+from membench._show.sentences import cost_lines, speedup_text, warning_lines
+from membench._show.tables import results_table, size_text
 from membench._show.terminal import Terminal, printable
 
 _LOG_LINES, _KERNELS, _KERNEL_CHARACTERS = 12, 6, 60

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from membench._base.units import bytes_text
-from membench._profile.counters import number, traffic_ratio
+from membench._profile.counters import traffic_ratio
+from membench._record.origin import number
 from membench._record.row import Row
 from membench._show.tables import label_of
 

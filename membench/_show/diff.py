@@ -10,7 +10,8 @@ from membench._base.units import listed, shapes_text
 from membench._record.lines import plain
 from membench._record.origin import hardware_of
 from membench._show import markdown
-from membench._show.tables import repeat_lines, table_of, time_cell
+from membench._show.sentences import repeat_lines
+from membench._show.tables import table_of, time_cell
 from membench._show.terminal import Terminal
 
 _LEFT = {"case", "status"}

@@ -15,15 +15,8 @@ from membench._record.lines import plain
 from membench._record.reader import read
 from membench._record.row import Row
 from membench._record.writer import save
-from membench._show.tables import (
-    TEXT_COLUMNS,
-    cost_lines,
-    result_cells,
-    results_table,
-    size_text,
-    speedup_text,
-    warning_lines,
-)
+from membench._show.sentences import cost_lines, speedup_text, warning_lines
+from membench._show.tables import TEXT_COLUMNS, result_cells, results_table, size_text
 from membench._show.terminal import printable, render
 
 

@@ -6,18 +6,12 @@ from collections.abc import Sequence
 from membench._analysis.summary import mean_speedups
 from membench._analysis.sweep import half_peak_bytes, peak_of
 from membench._analysis.verdict import judge
-from membench._base.units import binary_bytes_text, listed, shape_text, time_text
+from membench._base.units import binary_bytes_text, listed, shape_text
 from membench._machine.devices import Device, why_no_gpu
 from membench._record.row import Row
 from membench._show.counters import counter_cells
-from membench._show.tables import (
-    figure,
-    finding_lines,
-    results_table,
-    share_of_pin,
-    table_of,
-    warning_lines,
-)
+from membench._show.sentences import finding_lines, warning_lines
+from membench._show.tables import figure, results_table, share_of_pin, table_of, time_cell
 from membench._show.terminal import Terminal
 from membench._timing.sampler import TIMER_MEANINGS
 
@@ -73,7 +67,7 @@ def show_curve(terminal: Terminal, curve: Sequence[Row]) -> None:
     rows = [
         {
             "bytes": binary_bytes_text(point.bytes_moved or 0),
-            "p50": time_text(point.p50_ms) if point.p50_ms else "-",
+            "p50": time_cell(point.p50_ms),
             "GB/s": figure(point.bandwidth_gbps),
             "% pin": share_of_pin(point),
             "regime": point.regime or "WRONG",

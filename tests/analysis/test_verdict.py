@@ -8,7 +8,8 @@ from membench._analysis.ranking import with_speedups
 from membench._analysis.verdict import judge
 from membench._record.row import Correctness, Row
 from membench._record.warnings import caveat
-from membench._show.tables import finding_lines, label_of, results_table, warning_lines
+from membench._show.sentences import finding_lines, warning_lines
+from membench._show.tables import label_of, results_table
 from membench._show.terminal import render
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from membench._analysis.origins import pin_rate_of
+from membench._record.origin import pin_rate_of
 from membench._record.row import Row
 from membench._show.tables import time_cell
 

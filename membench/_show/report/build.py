@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from membench._analysis.cases import Repeats, cases_of
+from membench._analysis.keys import by_unit
 from membench._analysis.limits import completed
-from membench._analysis.origins import by_unit
 from membench._analysis.peers import standings_of
 from membench._base.errors import BadInput
 from membench._base.grouping import grouped
@@ -19,7 +19,7 @@ from membench._show.report.charts import colours_of
 from membench._show.report.document import Document
 from membench._show.report.finding import finding_of
 from membench._show.report.suites import suite_section
-from membench._show.tables import lead_text, repeat_lines
+from membench._show.sentences import lead_text, repeat_lines
 from membench._show.terminal import Terminal
 
 

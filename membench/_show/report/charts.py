@@ -5,12 +5,11 @@ from typing import Any
 
 from membench._analysis.cases import Case
 from membench._analysis.limits import peak_name
-from membench._analysis.origins import pin_rate_of
 from membench._analysis.peers import Standing
 from membench._analysis.ranking import is_ceiling
 from membench._base.grouping import grouped
 from membench._base.units import binary_bytes_text
-from membench._profile.counters import number
+from membench._record.origin import number, pin_rate_of
 from membench._record.row import Row
 from membench._show.report.canvas import FAINT, INK, PALETTE, RED, legend, short
 

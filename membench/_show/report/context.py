@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from membench._analysis.cases import Case
-from membench._analysis.origins import Unit, pin_rate_of
+from membench._analysis.keys import Unit
 from membench._analysis.peers import LEAST_GAP, SPREADS, Standing
 from membench._analysis.ranking import is_ceiling
 from membench._base.grouping import grouped
@@ -19,8 +19,7 @@ from membench._base.units import (
     span_text,
 )
 from membench._machine.ceilings import CEILINGS
-from membench._profile.counters import number
-from membench._record.origin import gpu_of, part_of
+from membench._record.origin import gpu_of, number, part_of, pin_rate_of
 from membench._record.row import Row
 from membench._record.warnings import OTHER
 from membench._show.report import charts

@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from membench._analysis.cases import Case, headline_cases
-from membench._analysis.origins import pin_rate_of
 from membench._analysis.ranking import best_of_each, is_ceiling
 from membench._analysis.sweep import half_peak_bytes, peak_of
 from membench._base.grouping import grouped
 from membench._base.units import binary_bytes_text, some_of
-from membench._profile.counters import number
-from membench._record.origin import gpu_of
+from membench._record.origin import gpu_of, number, pin_rate_of
 from membench._record.row import Row
 from membench._show.report import bars, charts
 from membench._show.report.bars import Line

@@ -14,7 +14,8 @@ from membench._show.report.charts import Colours
 from membench._show.report.document import Block, Charts, Items, Section, Table, Text, titled_table
 from membench._show.report.finding import score_lines
 from membench._show.report.titles import op_of, operands_of, title_of, work_of
-from membench._show.tables import cells_of, lead_text, size_text, times
+from membench._show.sentences import lead_text
+from membench._show.tables import cells_of, size_text, times
 from membench._timing.sampler import TIMER_MEANINGS
 
 _TONES = {"faster": "good", "slower": "warn", "wrong": "bad"}

@@ -1,11 +1,16 @@
-"""Where a row comes from: its case and its device. A file's `run` may hold anything."""
+"""The keys that tell one case from another, and one device from another."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from membench._profile.counters import number
-from membench._record.origin import device_label, gpu_of, hardware_of
+from membench._record.origin import (
+    device_label,
+    gpu_of,
+    hardware_of,
+    number,
+    suite_of,
+)
 from membench._record.row import Row
 
 
@@ -43,27 +48,6 @@ class Unit(NamedTuple):
         node = "" if self.node is None else f" on node {self.node}"
         rank = "" if self.rank is None else f"rank {self.rank}, "
         return f"{rank}{self.label}{node}{self.file and f' in {self.file}'}"
-
-
-def pin_rate_of(row: Row) -> float | None:
-    return number(row.run.get("ceilings"), "pin_gbps") or number(gpu_of(row), "pin_gbps")
-
-
-def is_from_user(row: Row) -> bool:
-    """From `measure`, `compare` or `check`, as against a suite of our own."""
-    suite = row.run.get("suite")
-    return suite == "check" or (row.run.get("command") == "python" and not suite)
-
-
-def is_product(row: Row) -> bool:
-    """Of a suite of products: its shape is the problem's sizes, and not an array's."""
-    return bool(row.bound) and not is_from_user(row)
-
-
-def suite_of(row: Row) -> str:
-    if (suite := row.run.get("suite")) and isinstance(suite, str):
-        return suite
-    return "measure" if is_from_user(row) else "sweep" if row.regime else "primitives"
 
 
 def key_of(row: Row) -> Key:
