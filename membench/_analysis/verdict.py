@@ -9,6 +9,7 @@ from membench._analysis.limits import peak_name
 from membench._analysis.ranking import Ranking, fastest_of, is_ceiling, rank
 from membench._base.units import significant
 from membench._profile.counters import citation, step_from_counters
+from membench._record.origin import is_whole_model
 from membench._record.row import Row
 
 NEAR_PIN_PCT = 80
@@ -20,6 +21,7 @@ LAUNCH_BOUND_MS = 0.01  # a launch costs a few microseconds, whatever it moves
 
 _LEADS = {"faster": "custom leads", "slower": "baseline leads"}
 _ASK_COUNTERS = "the counters will say why"
+_ASK_TRACE = "`membench.trace(step)` shows where the time goes"
 
 
 class Step(NamedTuple):
@@ -83,6 +85,8 @@ def _next_step(results: Sequence[Row], subject: Row, ranking: Ranking) -> Step:
     for rival in filter(None, (ranking.fastest, ranking.baseline)):
         if (gap := contrast(subject, rival)).verdict == "slower":
             lead = f"{rival.backend} is {100 / gap.speedup - 100:.1f}% faster"
+            if is_whole_model(subject):
+                return Step("trace it", lead, _ASK_TRACE)
             if is_compute_bound:
                 standing = f"{subject.backend} runs at {tensor_standing(subject)}"
                 return Step("profile first", f"{lead}, and {standing}")
@@ -90,6 +94,10 @@ def _next_step(results: Sequence[Row], subject: Row, ranking: Ranking) -> Step:
     if subject.verdict == "inconclusive":
         remedy = "use a quieter machine, or more --iterations"
         return Step("measure again", "too noisy to call", remedy)
+    if is_whole_model(subject):  # no one limit binds all of its kernels
+        if ranking.lead:
+            return Step("keep it", "no rival is clearly faster", _ASK_TRACE)
+        return Step("trace it", "it has no rival", _ASK_TRACE)
     if is_compute_bound:
         return _step_from_the_tensor_peak(subject, ranking.lead is not None)
     if (ceiling := fastest_of(filter(is_ceiling, results))) and subject.timer == "steady":

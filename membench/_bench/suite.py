@@ -62,7 +62,7 @@ def _measure(suite: Suite, session: Session, cases: Sequence[Case]) -> None:
         for timer in command.timers:
             with terminal.progress(str(case), len(job.cases) + len(finished), steps):
                 rows, left_out = next(outcomes)
-            rows = with_finding(list(map(profiles.joined, rows)))
+            rows = with_finding([replace(profiles.joined(row), run=session.run) for row in rows])
             finished.append(rows)
             session.deliver(rows, partial(show_case, terminal, f"{case}, {timer}", rows))
             session.note_left_out(left_out, case)

@@ -63,8 +63,8 @@ def _execute(words: list[str], listener: Listener) -> int:
 def full_run(run_id: str | None, **settings: Any) -> Exit:
     """Run the suites that this machine can, and leave rows, profiles and report.html in runs/ID/.
 
-    `membench bench training` is not among them. After an interruption, the same command
-    finishes what is missing.
+    `membench bench training` and `models` are not among them. After an interruption, the same
+    command finishes what is missing.
     """
     settings["with_profiling"] |= settings["profile_all"]
     return run_everything(run_id, settings, _steps(**settings), _execute)

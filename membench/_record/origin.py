@@ -54,6 +54,11 @@ def is_product(row: Row) -> bool:
     return bool(row.bound) and not is_from_user(row)
 
 
+def is_whole_model(row: Row) -> bool:
+    """Of thousands of launches, which ncu is not asked to profile."""
+    return suite_of(row) == "models" or (suite_of(row) == "decode" and row.op.endswith("_step"))
+
+
 def suite_of(row: Row) -> str:
     if (suite := row.run.get("suite")) and isinstance(suite, str):
         return suite

@@ -121,6 +121,23 @@ def test_a_compute_bound_case_is_judged_by_the_tensor_peak(rows, next_step, word
     assert not re.search("pin|GB/s|cache|fusion", shown)
 
 
+@pytest.mark.parametrize(
+    ("suite", "op"), [("models", "gpt2_training"), ("decode", "llama-1b_step")]
+)
+@pytest.mark.parametrize(
+    ("rows", "next_step"),
+    [
+        ([product("membench", 400), product("torch", 300)], "keep it"),
+        ([product("membench", 400), product("torch", 300), product("compiled", 450)], "trace it"),
+        ([row("membench", 90, timer="call"), row("torch", 99, timer="call")], "keep it"),
+        ([row("membench", 90)], "trace it"),
+    ],
+)
+def test_a_whole_model_is_not_advised_as_one_kernel(suite, op, rows, next_step):
+    finding = judge(with_speedups([replace(each, op=op, run={"suite": suite}) for each in rows]))
+    assert (finding.next_step, "membench.trace" in finding.reason) == (next_step, True)
+
+
 def test_a_ladder_s_table_gives_each_rung_s_gain_and_fits():
     rungs = {"naive": 5, "wmma": 150, "multicast:128x256:2x1": 750}
     rows = [product("membench", rate, variant=rung) for rung, rate in rungs.items()]

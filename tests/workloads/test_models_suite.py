@@ -1,14 +1,18 @@
 """`membench bench models`, on small models. On the host, every swap falls back."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from membench._base.errors import BadInput
+from membench._bench import suite
 from membench._bench.cases import Settings, run_case
+from membench._bench.session import Command
 from membench._cli.bench import bench
 from membench._machine.devices import choose_device
+from membench._show.terminal import Terminal
 from membench._timing.sampler import Effort
 from membench._workloads import whole_model
 from membench._workloads.suites import models
@@ -52,6 +56,21 @@ def test_each_op_is_checked_and_timed(name, device, monkeypatch):
         ("torch", True, True),
     ]
     assert not left_out
+
+
+def test_the_command_ends_with_advice_for_a_model(monkeypatch, capsys):
+    op = models.OPS["llama_generate"]._replace(model=small(models.LLAMA), seq=8, new_tokens=2)
+    monkeypatch.setitem(models.OPS, "llama_generate", op)
+    flags = {"op": ["llama_generate"], "backend": ["torch"], "timer": ["call"], "iterations": 2}
+    flags |= dict.fromkeys(["batch", "seq", "output", "with_profiling", "with_brief_profiling"])
+    command = Command("models", [], flags | {"device": "cpu"}, False, Terminal(False))
+    assert (
+        suite.on_each_device(
+            command, partial(models.SUITE.cases, flags), partial(suite._measure, models.SUITE)
+        )
+        == 0
+    )
+    assert "trace it: it has no rival" in capsys.readouterr().out
 
 
 def test_a_token_that_is_not_the_best_is_wrong():
