@@ -1,5 +1,6 @@
 """Failures that a command reports in one line, and the exit statuses."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 
@@ -11,6 +12,11 @@ class Exit(IntEnum):
     INCONCLUSIVE = 4
     INTERRUPTED = 130
     PIPE_CLOSED = 141
+
+
+def gravest(statuses: Iterable[int]) -> Exit:
+    """A wrong result outranks the rest."""
+    return Exit(min(filter(None, statuses), default=Exit.FINE))
 
 
 class BadInput(ValueError):

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from membench._base.errors import BadInput, Exit, Unavailable
+from membench._base.errors import BadInput, Exit, Unavailable, gravest
 from membench._base.files import DRAFT, replace_text
 from membench._bench.worker import Execute, Worker
 from membench._machine.ceilings import recall
@@ -153,4 +153,4 @@ def run_everything(
             if worker.run(["report", *written, "--output", str(folder / "report.html")]) != 0:
                 raise Unavailable(f"the rows are in {folder}, but the report failed")
         clock.end()
-    return Exit(min(set(state["statuses"].values()) - {Exit.FINE}, default=Exit.FINE))
+    return gravest(state["statuses"].values())

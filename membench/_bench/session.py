@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 from membench import _core
-from membench._base.errors import Exit, Unavailable, first_line
+from membench._base.errors import Exit, Unavailable, first_line, gravest
 from membench._machine.devices import Device, choose_devices
 from membench._machine.job import Rank, current_rank, own_file
 from membench._machine.provenance import describe_run
@@ -128,4 +128,4 @@ def on_each_device(
             with going_on_without(device):
                 work(session, planned)
             statuses.add(session.status)
-    return min(statuses - {Exit.FINE}, default=Exit.FINE)  # a wrong result outranks the rest
+    return gravest(statuses)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 
 from membench import _core
-from membench._base.interop import as_numpy_bytes, is_a
+from membench._base.interop import as_numpy_bytes, dtype_name, is_a
 from membench._machine.devices import HOST
 
 
@@ -42,6 +42,11 @@ class Layout:
         """A broadcast element counts once."""
         count = math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
         return min(count * self.itemsize, self.span[1] - self.span[0])
+
+    @property
+    def is_dense(self) -> bool:
+        """Its elements fill its span, with no gaps."""
+        return self.span[1] - self.span[0] == self.numel * self.itemsize
 
     @property
     def is_jax(self) -> bool:
@@ -95,7 +100,7 @@ def _locate_tensor(tensor: Any) -> Layout:
         tuple(tensor.shape),
         tuple(size * stride for stride in tensor.stride()),
         size,
-        str(tensor.dtype).removeprefix("torch."),
+        dtype_name(tensor.dtype),
     )
 
 

@@ -56,8 +56,7 @@ def blank_overwritten_outputs(
     arrays = operands.arguments.arrays
     floats = [path for path in written if arrays[path].dtype in FLOATS]
     for path in floats[-_MAX_SUSPECTS:]:
-        low, high = arrays[path].span
-        if high - low != arrays[path].numel * arrays[path].itemsize:  # its gaps may be others'
+        if not arrays[path].is_dense:  # its gaps may be others'
             continue
         operands.reset()
         operands.fill(path, GARBAGE)

@@ -72,10 +72,9 @@ class Calls:
             is_new = apart_from(x for other in results if other is not own for x in other.values())
             for path, layout in own.items():
                 low, high = layout.span
-                is_dense = high - low == layout.numel * layout.itemsize
                 if not is_new(layout):
                     is_reused = True
-                elif is_dense and layout.is_writable and path in loose:
+                elif layout.is_dense and layout.is_writable and path in loose:
                     _core.set_bytes((layout.device, 0), low, 0xFF, high - low)
         _core.drain(self.expected.queue[0])
         return is_reused

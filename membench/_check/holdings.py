@@ -7,7 +7,7 @@ from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from membench._check.trees import leaves
+from membench._check.trees import flattened
 
 _MOST_OBJECTS = 20_000  # a function may hold a whole program
 
@@ -38,7 +38,7 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _is_wide(value: object) -> bool:
-    dtypes = (str(getattr(leaf, "dtype", "")) for _, leaf in leaves(value, ""))
+    dtypes = (str(getattr(leaf, "dtype", "")) for leaf in flattened(value))
     return any(dtype.endswith(("float64", "complex128")) for dtype in dtypes)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from membench import _core
 from membench._base.interop import is_a
 from membench._check.arrays import locate
-from membench._check.trees import is_module, leaves
+from membench._check.trees import flattened, is_module, leaves
 
 
 def _is_bound_to_itself(module: Any) -> bool:
@@ -23,7 +23,7 @@ def _can_be_copied(module: Any) -> bool:
     if any(map(_is_bound_to_itself, module.modules())):
         return False
     try:
-        arrays = {layout for _, leaf in leaves(module, "") if (layout := locate(leaf))}
+        arrays = {layout for leaf in flattened(module) if (layout := locate(leaf))}
     except (TypeError, ValueError):  # such as a quantized, sharded or lazy weight
         return False
     devices, size = {x.device for x in arrays}, sum(x.distinct_bytes for x in arrays)

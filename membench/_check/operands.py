@@ -18,14 +18,14 @@ from membench._check.expectation import Effects, Function
 from membench._check.memory import apart_from
 from membench._check.pairs import Walker
 from membench._check.returns import results_in
-from membench._check.trees import leaves
+from membench._check.trees import flattened
 from membench._check.variation import Variation, Variations
 from membench._machine.devices import HOST
 
 
 def gradients_in(values: tuple[Any, ...]) -> SimpleNamespace:
     """What a function that only calls backward() has made."""
-    tensors = [leaf for _, leaf in leaves(values, "") if is_a(leaf, "torch", "Tensor")]
+    tensors = [leaf for leaf in flattened(values) if is_a(leaf, "torch", "Tensor")]
     return SimpleNamespace(gradients=[x.grad for x in tensors if x.is_leaf and x.requires_grad])
 
 
@@ -104,7 +104,7 @@ class Operands:
         _core.drain(self.walker.queue[0])
         is_new = apart_from(self._places().values())
         effects.fresh = {path: r for path, r in effects.returned.items() if is_new(r)}
-        effects.returns_numbers = not any(locate(leaf) for _, leaf in leaves(value, ""))
+        effects.returns_numbers = not any(locate(leaf) for leaf in flattened(value))
         effects.through_jax = any(
             layout.is_jax for layout in [*self.arguments.immutable, *effects.returned.values()]
         )

@@ -178,7 +178,7 @@ class Walker:
         if one == other:
             return True
         low, high = one.span
-        if one.strides == other.strides and high - low == one.numel * one.itemsize:
+        if one.strides == other.strides and one.is_dense:
             # Without gaps, each is one long element, which splits into the fewest words.
             one, other = (
                 replace(s, address=s.span[0], shape=(), strides=(), itemsize=high - low)

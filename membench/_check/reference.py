@@ -21,7 +21,7 @@ from membench._check.operands import Operands
 from membench._check.returns import Number, paired, results_in
 from membench._check.state import State
 from membench._check.target import Precision, Target
-from membench._check.trees import leaves
+from membench._check.trees import flattened
 from membench._check.variation import Variation
 from membench._check.widening import run_in_float64
 from membench._record.row import Correctness
@@ -44,7 +44,7 @@ class Standard:
 
 
 def _arrays_in(values: tuple[Any, ...]) -> list[Any]:
-    return [leaf for _, leaf in leaves(values, "") if hasattr(leaf, "dtype")]
+    return [leaf for leaf in flattened(values) if hasattr(leaf, "dtype")]
 
 
 class Reference:

@@ -9,7 +9,7 @@ import numpy
 
 from membench._base.interop import is_a
 from membench._check.arrays import Layout, locate
-from membench._check.trees import leaves
+from membench._check.trees import flattened, leaves
 
 _MANY_NUMBERS = 16  # more are a list of values, and are compared as one array
 
@@ -59,7 +59,7 @@ def watch(array: Any) -> Callable[[], object]:
 
 
 def wait_for(result: Any) -> Any:
-    for _, leaf in leaves(result, ""):
+    for leaf in flattened(result):
         if hasattr(leaf, "block_until_ready"):
             leaf.block_until_ready()
     return result

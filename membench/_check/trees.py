@@ -52,6 +52,10 @@ def leaves(
     return below(tree, path, ())
 
 
+def flattened(tree: Any) -> list[Any]:
+    return [leaf for _, leaf in leaves(tree, "")]
+
+
 def _module_with(module: Any, branches: dict[str, Any]) -> Any:
     """Not by `copy`, which a parametrized module refuses."""
     changed = object.__new__(type(module))

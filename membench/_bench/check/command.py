@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from membench._base.errors import BadInput, Exit
+from membench._base.errors import BadInput, Exit, gravest
 from membench._base.grouping import grouped
 from membench._bench.check.jobs import Pairs
 from membench._bench.check.judge import Request, Verdict, judge, wrong_row
@@ -143,4 +143,4 @@ def run_check(command: Command, pairs: Pairs) -> Exit:
                 statuses.add(verdict.status)
     show_shares(terminal, judged, len(jobs) - len(judged))
     statuses |= {Exit.WRONG for rows in judged if rows[-1].is_wrong}
-    return min(statuses, default=Exit.FINE)  # a wrong result outranks the rest
+    return gravest(statuses)

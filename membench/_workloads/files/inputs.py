@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from membench._check.trees import leaves, substitute
+from membench._check.trees import flattened, substitute
 
 Inputs = tuple[Any, ...]
 Change = Callable[[Tensor], Tensor]
@@ -19,7 +19,7 @@ _LARGE = 200, 16  # past where exp overflows, in float32 and in float16
 def mapped(inputs: Inputs, change: Change) -> Inputs:
     """torch's and NumPy's arrays."""
     made: dict[int, Any] = {}
-    for _, leaf in leaves(inputs, ""):
+    for leaf in flattened(inputs):
         if isinstance(leaf, Tensor):
             made[id(leaf)] = change(leaf)
         elif isinstance(leaf, numpy.ndarray) and leaf.dtype.kind in "fiub":

@@ -11,7 +11,7 @@ from torch import Tensor
 from membench._base.errors import BadInput
 from membench._base.units import counted
 from membench._check.expectation import Function
-from membench._check.trees import leaves, substitute
+from membench._check.trees import flattened, substitute
 from membench._loader.kernel import Kernel
 from membench._workloads.files.inputs import Inputs
 from membench._workloads.files.problem import ProblemFile
@@ -19,10 +19,6 @@ from membench._workloads.files.problem import ProblemFile
 
 def _is_array(value: object) -> bool:
     return isinstance(value, Tensor | numpy.ndarray)
-
-
-def _flat(tree: object) -> list[Any]:
-    return [leaf for _, leaf in leaves(tree, "")]
 
 
 def _contiguous(value: Any) -> Any:
@@ -52,9 +48,9 @@ def _sizes(names: Sequence[str], problem: ProblemFile, shape: Sequence[int]) -> 
 
 def native_candidate(kernel: Kernel, problem: ProblemFile, inputs: Inputs, result: Any) -> Function:
     """`result` is the reference's, whose tensors may be on the meta device."""
-    given, weights = _flat(inputs), list(problem.weights.values())
+    given, weights = flattened(inputs), list(problem.weights.values())
     # What works in place hands back nothing.
-    outputs = [x for x in _flat(result) if _is_array(x) or isinstance(x, numbers.Number)]
+    outputs = [x for x in flattened(result) if _is_array(x) or isinstance(x, numbers.Number)]
     fixed = [*given, *weights, *outputs]
     pointers = sum(parameter.is_pointer for parameter in kernel._parameters)
     arrays = sum(map(_is_array, given))
@@ -73,7 +69,7 @@ def native_candidate(kernel: Kernel, problem: ProblemFile, inputs: Inputs, resul
 
     def solve(*arguments: Any) -> Any:
         made = [_empty_like(model, device) for model in outputs]
-        kernel(*map(_contiguous, [*_flat(arguments), *weights]), *made, *sizes)
+        kernel(*map(_contiguous, [*flattened(arguments), *weights]), *made, *sizes)
         return substitute(result, {id(old): new for old, new in zip(outputs, made, strict=True)})
 
     return solve

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from membench._base.errors import BadInput
 from membench._check.expectation import Function
-from membench._check.trees import leaves
+from membench._check.trees import flattened
 from membench._machine.devices import Device
 from membench._workloads.files.inputs import Inputs, mapped
 from membench._workloads.files.job import Job
@@ -28,7 +28,7 @@ def _as_arguments(made: object) -> Inputs:
 
 
 def non_finite(result: object) -> int:
-    arrays = [x for _, x in leaves(result, "") if isinstance(x, Tensor | numpy.ndarray | float)]
+    arrays = [x for x in flattened(result) if isinstance(x, Tensor | numpy.ndarray | float)]
     return sum(int((~torch.as_tensor(x).isfinite()).count_nonzero()) for x in arrays)
 
 

@@ -11,14 +11,14 @@ from torch import Tensor
 from membench._base.units import listed
 from membench._check.checker import Checker
 from membench._check.expectation import Expectation, Function
-from membench._check.trees import leaves, substitute
+from membench._check.trees import flattened, substitute
 from membench._record.warnings import Caveat, caveat
 from membench._workloads.files.inputs import Inputs
 
 
 def _outputs(result: Any) -> list[Any]:
     kinds = Tensor | numpy.ndarray | numpy.generic | float
-    return [leaf for _, leaf in leaves(result, "") if isinstance(leaf, kinds)]
+    return [leaf for leaf in flattened(result) if isinstance(leaf, kinds)]
 
 
 def outline(result: Any) -> Any:
