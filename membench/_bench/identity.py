@@ -18,6 +18,7 @@ from typing import Any
 
 from membench._base.interop import is_a
 from membench._check.arguments import Arguments
+from membench._check.library import is_installed
 
 _MOST_TRAITS, _MOST_ITEMS = 5000, 256  # a function may hold a whole program
 _LEAST_ADDRESS = 2**40  # a raw pointer is an integer too
@@ -44,7 +45,7 @@ def _held_by(function: FunctionType) -> Iterator[object]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # it is empty
             yield cell.cell_contents
-    if "site-packages" not in function.__code__.co_filename:  # a library's globals are its caches
+    if not is_installed(function):  # a library's globals are its caches
         yield from map(function.__globals__.get, _globals_read(function.__code__))
 
 

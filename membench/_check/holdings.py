@@ -7,6 +7,7 @@ from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from membench._check.library import is_installed
 from membench._check.trees import flattened
 
 _MOST_OBJECTS = 20_000  # a function may hold a whole program
@@ -24,7 +25,7 @@ def _entries(holder: Any) -> dict[Any, Any]:
 
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, FunctionType):
-        is_own = "-packages/" not in value.__code__.co_filename
+        is_own = not is_installed(value)
         return [*(value.__closure__ or ()), value.__defaults__, *[value.__globals__] * is_own]
     if isinstance(value, MethodType):
         return [value.__self__, value.__func__]

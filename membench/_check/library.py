@@ -13,6 +13,12 @@ from membench._base.interop import is_a
 from membench._machine.devices import HOST
 
 
+def is_installed(function: Any) -> bool:
+    """Whether it is a package's, in site-packages or in Debian's dist-packages."""
+    code = getattr(getattr(function, "__func__", function), "__code__", None)
+    return "-packages/" in getattr(code, "co_filename", "")
+
+
 class Setting(NamedTuple):
     name: str
     read: Callable[[], Any]

@@ -3,13 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from membench._check.library import Library
-
-
-def _is_a_library_s(function: Any) -> bool:
-    """torch replaces some of its own functions, when its compiler is first imported."""
-    code = getattr(getattr(function, "__func__", function), "__code__", None)
-    return "-packages/" in getattr(code, "co_filename", "")
+from membench._check.library import Library, is_installed
 
 
 def _unpatch(space: Any, saved: dict[str, Any]) -> list[str]:
@@ -17,7 +11,8 @@ def _unpatch(space: Any, saved: dict[str, Any]) -> list[str]:
     patched, bases = [], getattr(space, "__mro__", ())[1:]
     for name, now in list(vars(space).items()):
         old = saved.get(name) if name in saved else getattr(next(iter(bases), None), name, None)
-        if now is not old and callable(old) and not _is_a_library_s(now):
+        # torch replaces some of its own functions, when its compiler is first imported.
+        if now is not old and callable(old) and not is_installed(now):
             patched.append(f"{space.__name__}.{name}")
             setattr(space, name, old) if name in saved else delattr(space, name)
     saved.clear()

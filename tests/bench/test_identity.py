@@ -127,3 +127,12 @@ def test_git_is_run_once_for_many_calls_and_again_after_a_commit(tmp_path, monke
     (tmp_path / "file").write_text("two")
     monkeypatch.setattr("membench._machine.checkout._FRESH_S", 1e-6)
     assert state()[1] is True
+
+
+@pytest.mark.parametrize("folder", ["site-packages", "dist-packages"])
+def test_an_installed_package_s_cache_is_no_part_of_the_work(folder):
+    names = {"cache": {}}
+    exec(compile("def f(): return cache", f"/usr/lib/{folder}/library.py", "exec"), names)
+    before = work_of(Arguments(()), [names["f"]])
+    names["cache"]["key"] = 1
+    assert work_of(Arguments(()), [names["f"]]) == before
