@@ -4,7 +4,7 @@ import math
 import re
 from functools import lru_cache
 from itertools import zip_longest
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -64,7 +64,10 @@ class Operands(NamedTuple):
         return sum(tensor.bytes for tensor in self.all)
 
     def without_first(self) -> "Operands":
-        return self._make({at - 1: x for at, x in part.items() if at} for part in self)  # type: ignore[attr-defined]
+        def shifted(places: dict[int, Any]) -> dict[int, Any]:
+            return {place - 1: item for place, item in places.items() if place}
+
+        return Operands(shifted(self.tensors), shifted(self.lists), shifted(self.values))
 
     def integers(self, place: int) -> list[int]:
         """KeyError where the trace lacks the value."""
