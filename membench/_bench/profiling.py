@@ -28,7 +28,7 @@ from membench._workloads.problem import Case
 
 SECONDS_A_CASE = 300  # many times what one takes: it only ends a profiler that hangs
 OUTER_RANGE = "membench"
-CASE_DONE = "done"  # follows a case's labels, in the ledger of the ranges that were run
+CASE_DONE = "done"  # follows a case's labels, in the file of the ranges that were run
 _LABEL = re.compile("candidate_[0-9a-f]{16}")
 _LAUNCH_ROW = re.compile(r'"\d+",')
 _POLL_S = 0.2
@@ -85,7 +85,7 @@ def _find_ncu() -> str:
 # ncu has its own process group, so it would outlive our death, and slow whoever came next.
 @interrupted_by_stop_signals()
 def _run(
-    command: Sequence[str], ledger: Path, said: Path, cases: int, showing: Showing
+    command: Sequence[str], ranges_run: Path, printed: Path, cases: int, showing: Showing
 ) -> int | None:
     """Its exit status, or None if it ran out of time."""
     settings = NCU_ENVIRONMENT | {
@@ -93,7 +93,7 @@ def _run(
         "PYTHONUTF8": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",  # ncu would wait for a pool of compile workers
     }
-    with said.open("wb") as output:
+    with printed.open("wb") as output:
         process = subprocess.Popen(
             command,
             env=os.environ | settings,
@@ -105,7 +105,7 @@ def _run(
     deadline = time.monotonic() + SECONDS_A_CASE * cases
     try:
         while process.poll() is None and time.monotonic() < deadline:
-            with showing(min(ledger.read_text().count(CASE_DONE), cases - 1)):
+            with showing(min(ranges_run.read_text().count(CASE_DONE), cases - 1)):
                 time.sleep(_POLL_S)
         return process.returncode
     finally:  # nothing of it may be left on the GPU while the timings are taken
@@ -131,13 +131,13 @@ def _launches_by_label(export: Path) -> dict[str, list[dict[str, Any]]]:
     return found
 
 
-def _failure(status: int | None, export: Path, said: Path) -> str | None:
+def _failure(status: int | None, export: Path, printed: Path) -> str | None:
     if status is None:
         return "ncu did not finish in time, and was stopped"
     failure = Failure()
-    for path in (said, export):  # the program's last words, then ncu's errors
+    for path in (printed, export):  # the program's last words, then ncu's errors
         for line in path.read_text(errors="replace").splitlines():
-            if path == said or line.startswith("=="):
+            if path == printed or line.startswith("=="):
                 failure.take(line)
     if status == Exit.FINE and not failure.errors:
         return None
@@ -150,18 +150,20 @@ def profile(job: Job, keep_as: Path | None, showing: Showing) -> Profiles:
     try:
         ncu = _find_ncu()
         with tempfile.TemporaryDirectory(prefix="membench-") as folder:
-            export, ledger, said = (Path(folder, name) for name in ("ncu.csv", "ledger", "said"))
+            export, ranges_run, printed = (
+                Path(folder, name) for name in ("ncu.csv", "ranges_run", "printed")
+            )
             export.touch()
-            ledger.touch()
+            ranges_run.touch()
             ranges = ["--nvtx", "--nvtx-include", f"{OUTER_RANGE}/"]
             log = ["--log-file", str(export).replace("%", "%%")]
             (job_file := Path(folder, "job")).write_bytes(pickle.dumps(job))
-            program = [sys.executable, "-P", "-m", f"{__package__}.profiled", job_file, ledger]
+            program = [sys.executable, "-P", "-m", f"{__package__}.under_ncu", job_file, ranges_run]
             command = [ncu, *log, *ranges, *ncu_arguments(job.is_brief), *map(str, program)]
-            status = _run(command, ledger, said, len(job.cases), showing)
-            profiles.failure = _failure(status, export, said)
+            status = _run(command, ranges_run, printed, len(job.cases), showing)
+            profiles.failure = _failure(status, export, printed)
             launches = _launches_by_label(export)
-            for label in _LABEL.findall(ledger.read_text()):
+            for label in _LABEL.findall(ranges_run.read_text()):
                 # After a failure, a range without launches may have lost them.
                 if label in launches or not profiles.failure:
                     profiles.by_label[label] = combine(launches.get(label, []))

@@ -48,7 +48,9 @@ class LikeBaseline(Expectation):
         is_trusted = not (standard.library and standard.is_judged)
         self._operands = Operands(arguments, Walker(queue), is_trusted)
         self._spare: set[str] = set()  # arguments that only other candidates use
-        self._reference = reference = Reference(standard, self._operands, self.state, self.glimpse)
+        self._reference = reference = Reference(
+            standard, self._operands, self.state, self.late_writes
+        )
         self._follower = Follower(self._operands.variations, reference)
         self._is_repeatable = reference.repeats()
         self.fresh_bytes = _size_of(reference.fresh, queue[0])
@@ -173,7 +175,7 @@ class LikeBaseline(Expectation):
             return None
         return self._reference.original.error_of(outputs)
 
-    def _trespasses(self, effects: Effects) -> Iterator[str]:
+    def _forbidden_changes(self, effects: Effects) -> Iterator[str]:
         reference = self._reference
         for path in effects.written:
             if path not in reference.writes and path not in self._spare:
@@ -195,7 +197,7 @@ class LikeBaseline(Expectation):
 
     def judge(self, effects: Effects) -> Correctness:
         reference = self._reference
-        for fault in self._trespasses(effects):
+        for fault in self._forbidden_changes(effects):
             return wrong(fault)
         if self._standard.rule:
             return self._standard.rule(effects.value)

@@ -18,7 +18,7 @@ class Calls:
     def __init__(self, bind: Bind, expected: Expectation, consumes: bool = False) -> None:
         """One that `consumes` its inputs may leave anything in them."""
         self.bind, self.expected, self.consumes = bind, expected, consumes
-        self._glimpsed: list[Layout] = []  # from a call, until its effects hold them
+        self._watched: list[Layout] = []  # from a call, until its effects hold them
 
     @property
     def is_idempotent(self) -> bool:
@@ -35,34 +35,34 @@ class Calls:
             value = launch()
         except BaseException:
             self.expected.state.restore()
-            self.expected.glimpse.take([])
+            self.expected.late_writes.watch([])
             raise
-        self._glimpsed = self.expected.outputs(value)
-        self.expected.glimpse.take(self._glimpsed)
+        self._watched = self.expected.outputs(value)
+        self.expected.late_writes.watch(self._watched)
         return value
 
     def effects_of(self, value: object, variation: Variation | None = None) -> Effects:
         changed = self.expected.state.restore()
         _core.drain(self.expected.queue[0])
         effects = self.expected.effects(value, variation)
-        glimpsed, self._glimpsed = self._glimpsed, []
+        watched, self._watched = self._watched, []
         written = {} if self.consumes else effects.written
-        return replace(effects, fault=changed or effects.fault, glimpsed=glimpsed, written=written)
+        return replace(effects, fault=changed or effects.fault, watched=watched, written=written)
 
     def observe(self, variation: Variation | None = None) -> Effects:
         return self.effects_of(self.make(self.prepared(variation)), variation)
 
     def judge(self, effects: Effects) -> Correctness:
         """Of the latest call. Late work may land before, or while, its values are read."""
-        glimpse = self.expected.glimpse
-        was_late = glimpse.is_outdated()
+        late_writes = self.expected.late_writes
+        was_late = late_writes.were_seen()
         found = wrong(effects.fault) if effects.fault else self.expected.judge(effects)
-        return wrong(_UNFINISHED) if was_late or glimpse.is_outdated() else found
+        return wrong(_UNFINISHED) if was_late or late_writes.were_seen() else found
 
     def verify(self, variation: Variation | None = None) -> Correctness:
         return self.judge(self.observe(variation))
 
-    def spoil_the_pool(self, count: int = 2) -> bool:
+    def fill_freed_outputs(self, count: int = 2) -> bool:
         """A pool may hand a finished answer to a candidate that writes nothing. So the blocks of
         so many calls are filled with NaN and given back. True if it keeps one buffer instead."""
         alive = {path: watch(r.owner) for path, r in self.observe().fresh.items()}

@@ -115,7 +115,7 @@ class Checker:
         calls, expected = self.calls, self._expected
         yield (checked := self.on_these_values())
         if expected.fresh_bytes:
-            checked = replace(checked, warnings=(_REUSED,) * calls.spoil_the_pool())
+            checked = replace(checked, warnings=(_REUSED,) * calls.fill_freed_outputs())
             yield replace(checked, correctness=calls.verify())
         if expected.library and not checked.through_jax:
             peak = expected.library.peak_memory(calls.prepared(), expected.queue[0])

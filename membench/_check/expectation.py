@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from membench._check.arrays import Layout
-from membench._check.glimpse import Glimpse
+from membench._check.late_writes import LateWrites
 from membench._check.library import Library
 from membench._check.state import State
 from membench._check.variation import Variation
@@ -32,7 +32,7 @@ class Effects:
     reshaped: list[str] = field(default_factory=list)
     returned: dict[str, Layout] = field(default_factory=dict)
     fresh: dict[str, Layout] = field(default_factory=dict)  # those of them that are no arguments
-    glimpsed: list[Layout] = field(default_factory=list)  # held, as judging reads them again
+    watched: list[Layout] = field(default_factory=list)  # held, as judging reads them again
     returns_numbers: bool = False  # and no arrays
     through_jax: bool = False  # whose stream is hidden
 
@@ -69,7 +69,8 @@ class Expectation(ABC):
     ) -> None:
         """With a `library`, the candidates are a user's, and get every test."""
         self.queue, self.library, self.is_judged = queue, library, is_judged
-        self.state, self.glimpse = State(library if is_judged else None, queue), Glimpse(queue)
+        self.state = State(library if is_judged else None, queue)
+        self.late_writes = LateWrites(queue)
         self.doubts: set[Caveat] = set()  # about what it has passed, for the checker to collect
 
     @abstractmethod

@@ -58,7 +58,7 @@ class Inspector:
         expected, calls, variation = self._rotation.expected, self._calls, self._variation
         if self._calls.is_idempotent:
             value = self._checked.value if self._is_bare else self._rotation.results[index]
-            expected.glimpse.take([])
+            expected.late_writes.watch([])
             found = calls.judge(calls.effects_of(value, variation))
         else:
             found = calls.verify(variation)

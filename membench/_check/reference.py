@@ -15,7 +15,7 @@ from membench._check.arrays import Layout
 from membench._check.blanks import blank_finished_outputs, blank_overwritten_outputs
 from membench._check.closeness import DEFAULT_RTOL, Closeness
 from membench._check.expectation import Effects, Function
-from membench._check.glimpse import Glimpse
+from membench._check.late_writes import LateWrites
 from membench._check.library import Library
 from membench._check.operands import Operands
 from membench._check.returns import Number, paired, results_in
@@ -49,14 +49,10 @@ def _arrays_in(values: tuple[Any, ...]) -> list[Any]:
 
 class Reference:
     def __init__(
-        self, standard: Standard, operands: Operands, state: State, glimpse: Glimpse
+        self, standard: Standard, operands: Operands, state: State, late_writes: LateWrites
     ) -> None:
-        self._standard, self._operands, self._state, self._glimpse = (
-            standard,
-            operands,
-            state,
-            glimpse,
-        )
+        self._standard, self._operands = standard, operands
+        self._state, self._late_writes = state, late_writes
         self._closeness = Closeness(operands.walker, standard.rtol, standard.atol)
         with self._prepared(None):
             first = self._call(standard.reference)
@@ -78,7 +74,7 @@ class Reference:
         finally:
             operands.copy = in_use
             self._state.restore()
-            self._glimpse.take([])  # it may have written over a candidate's outputs
+            self._late_writes.watch([])  # it may have written over a candidate's outputs
 
     def _call(self, function: Function) -> Effects:
         value = function(*self._operands.copy.values)

@@ -11,13 +11,13 @@ _LEFTOVER_MS = 0.1  # waiting for an idle GPU takes a tenth of this
 
 def _time_if_right_behind_a_gate(calls: Calls) -> float | None:
     """The operands are reset behind the gate, so work that skips it comes too early. Work that is
-    not joined comes too late for the glimpse, the more so at the end of a backlog."""
+    not joined comes too late for the copy behind the call, the more so at the end of a backlog."""
     expected, count = calls.expected, 1
     if expected.fresh_bytes:
         count = (
             _BACKLOG_CALLS if calls.is_idempotent and expected.fresh_bytes < _BACKLOG_BYTES else 1
         )
-        calls.spoil_the_pool(max(2, count))
+        calls.fill_freed_outputs(max(2, count))
     launch, values = calls.bind(*expected.operands()), list[object]()
     expected.wipe()
     _core.drain(expected.queue[0])

@@ -7,7 +7,7 @@ from membench import _core
 from membench._check.answer import Outputs
 from membench._check.arguments import Arguments
 from membench._check.expectation import Effects, Function
-from membench._check.holdings import keeping_narrow
+from membench._check.held_state import keeping_narrow
 from membench._check.library import Library
 from membench._check.memory import spare_bytes
 from membench._check.operands import gradients_in, tolerantly

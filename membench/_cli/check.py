@@ -10,7 +10,7 @@ from membench import _core
 from membench._base.errors import BadInput, Exit
 from membench._base.sizes import parse_size
 from membench._bench.check.command import run_check
-from membench._bench.check.jobs import pairs_of
+from membench._bench.check.pairing import pairs_of
 from membench._cli import options
 from membench._cli.bench import TIMED
 from membench._cli.options import choice, count, names, switch

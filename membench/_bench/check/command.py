@@ -14,8 +14,8 @@ from typing import Any
 
 from membench._base.errors import BadInput, Exit, gravest
 from membench._base.grouping import grouped
-from membench._bench.check.jobs import Pairs
 from membench._bench.check.judge import Request, Verdict, judge, wrong_row
+from membench._bench.check.pairing import Pairs
 from membench._bench.session import Command, Session, run_of
 from membench._bench.worker import Worker
 from membench._machine.devices import Device, choose_devices

@@ -105,14 +105,14 @@ def _death(status: int) -> str:
 
 @interrupted_by_stop_signals()
 def isolated(
-    function: Callable[[Tell], None], timeout_s: float, beat: Callable[[], object]
+    function: Callable[[Tell], None], timeout_s: float, on_poll: Callable[[], object]
 ) -> Ending:
-    """`beat` is called now and then. If that raises, all is ended."""
+    """`on_poll` is called now and then. If that raises, all is ended."""
     _libc.prctl(_SET_CHILD_SUBREAPER, 1)
     context, ending, log = multiprocessing.get_context("fork"), Ending(), b""
     (messages, teller), (output, printer) = context.Pipe(duplex=False), os.pipe()
     process = context.Process(target=_run, args=(function, teller, printer))
-    deadline, next_beat, said = time.monotonic() + timeout_s, 0.0, None
+    deadline, next_poll, said = time.monotonic() + timeout_s, 0.0, None
     try:
         process.start()
         while not isinstance(said, Ending | _Returned):
@@ -128,9 +128,9 @@ def isolated(
                 said = Ending(
                     failure=f"it hung: the timeout of {timeout_s:g} s passed", is_resource=True
                 )
-            if time.monotonic() > next_beat:
-                next_beat = time.monotonic() + _POLL_S
-                beat()
+            if time.monotonic() > next_poll:
+                next_poll = time.monotonic() + _POLL_S
+                on_poll()
     finally:
         process.kill()
         process.join()

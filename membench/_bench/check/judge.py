@@ -52,8 +52,8 @@ def _verdict(request: Request, ending: Ending, stage: Any) -> Verdict:
     problem, candidate = (
         str(Path(n).absolute()) in ending.files for n in (job.problem, job.candidate)
     )
-    is_another_s = ending.files and not candidate and (problem or ending.is_resource)
-    if not stage.is_candidate_s or is_another_s:
+    is_from_elsewhere = ending.files and not candidate and (problem or ending.is_resource)
+    if not stage.blames_candidate or is_from_elsewhere:
         status = Exit.CANNOT if ending.is_resource else Exit.BAD_INPUT
         cast = f", with --dtype {job.dtype}" if job.dtype else ""
         return Verdict(trouble=f"{job.problem}{cast}: {ending.failure}", status=status)
@@ -89,7 +89,7 @@ def _try(request: Request, send: Tell) -> Verdict:
     while True:
         ending = isolated(partial(run, job), request.timeout_s, partial(send, None))
         stage = _latest(Stage, ending.told) or Stage(False)
-        if not ending.failure or stage.is_candidate_s or stage.inputs == GIVEN:
+        if not ending.failure or stage.blames_candidate or stage.inputs == GIVEN:
             verdict = _verdict(request, ending, stage)
             return replace(verdict, notes=[*notes, *verdict.notes])
         # An assertion on a GPU takes the whole process with it.

@@ -1,5 +1,5 @@
 """All that is done to one candidate, in its own process. It tells of each stage as it begins, so
-that a crash can be laid at the right door."""
+that a crash is blamed on the right file."""
 
 import math
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ _AS_EXACT = 3  # times the reference's own error
 
 
 class Stage(NamedTuple):
-    is_candidate_s: bool  # or else a failure now is the problem's
+    blames_candidate: bool  # or else a failure now is the problem's
     inputs: str = GIVEN
     is_loading: bool = False
 

@@ -7,7 +7,7 @@ from membench._base.errors import BadInput
 from membench._check.expectation import Function
 from membench._loader.kernel import load_kernel
 from membench._workloads.files.inputs import Inputs
-from membench._workloads.files.models import Twins
+from membench._workloads.files.models import MatchedWeights
 from membench._workloads.files.native import native_candidate
 from membench._workloads.files.problem import ProblemFile
 from membench._workloads.files.source import run_file
@@ -27,10 +27,10 @@ class CandidateFile:
         else:
             output = result["output"] if problem.has_statistics else result
             function = native_candidate(load_kernel(file), problem, inputs, output)
-        self._twins = None if model is None else Twins(model, holder)
-        statistics = self._twins.statistics() if self._twins and problem.job.train else {}
+        self._weights = None if model is None else MatchedWeights(model, holder)
+        statistics = self._weights.statistics() if self._weights and problem.job.train else {}
         self.function = problem.wrapped(function, statistics)
 
     def randomise_weights(self, seed: int) -> bool:
         """Its own and the reference's alike. False if there are none."""
-        return bool(self._twins and self._twins.randomise(seed))
+        return bool(self._weights and self._weights.randomise(seed))

@@ -59,7 +59,7 @@ def _randomise(tensor: Tensor, start: float | None, seed: int) -> None:
         tensor.copy_(start + noise * (abs(start) or 1))
 
 
-class Twins:
+class MatchedWeights:
     """A candidate's weights, by the reference's names. They match by value, from the one seed."""
 
     def __init__(self, reference: torch.nn.Module, candidate: object) -> None:

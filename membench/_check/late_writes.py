@@ -10,8 +10,8 @@ _PIECE_BYTES, _MOST_PIECES = 256, 32
 _PLACES = (1, 0.5, 0.75, 0.25, 0)  # work usually ends at the end
 
 
-class Glimpse:
-    """Pieces of the outputs, copied right behind the call: in its stream's order on a GPU, and with
+class LateWrites:
+    """Copies pieces of the outputs right behind the call: in its stream's order on a GPU, and with
     the GIL held on the host. Another stream or thread that was not joined has yet to write them."""
 
     def __init__(self, queue: tuple[int, int]) -> None:
@@ -19,7 +19,7 @@ class Glimpse:
         self._memory = allocate(queue[0], _MOST_PIECES * _PIECE_BYTES)  # now, as that can wait
         self._pieces: list[tuple[int, int, int]] = []
 
-    def take(self, outputs: Iterable[Layout]) -> None:
+    def watch(self, outputs: Iterable[Layout]) -> None:
         """The caller keeps them alive for as long as it may ask whether they have changed."""
         spans = [x.span for x in outputs if x.device == self._queue[0] and x.numel]
         pieces = {
@@ -32,7 +32,7 @@ class Glimpse:
         for piece in self._pieces:
             _core.copy_bytes(self._queue, *piece)
 
-    def is_outdated(self) -> bool:
+    def were_seen(self) -> bool:
         return any(
             read_bytes(self._queue, slot, size) != read_bytes(self._queue, address, size)
             for slot, address, size in self._pieces

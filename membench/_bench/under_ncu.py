@@ -65,13 +65,13 @@ def _launch(case: Case, job: Job) -> list[str]:
     return labels
 
 
-def main(job_file: str, ledger: str) -> None:
+def main(job_file: str, ranges_run: str) -> None:
     job: Job = pickle.loads(Path(job_file).read_bytes())
     open_backends(job.backends, job.device)
     for case in job.cases:
         give_back_memory(job.device)
         labels = _launch(case, job)
-        with Path(ledger).open("a") as file:
+        with Path(ranges_run).open("a") as file:
             print(*labels, CASE_DONE, file=file)
 
 
