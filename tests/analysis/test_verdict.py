@@ -8,7 +8,8 @@ from membench._analysis.ranking import with_speedups
 from membench._analysis.verdict import judge
 from membench._record.row import Correctness, Row
 from membench._record.warnings import caveat
-from membench._show.tables import finding_lines, label_of, results_table, warning_lines
+from membench._show.sentences import finding_lines, warning_lines
+from membench._show.tables import label_of, results_table
 from membench._show.terminal import render
 
 
@@ -118,6 +119,23 @@ def test_a_compute_bound_case_is_judged_by_the_tensor_peak(rows, next_step, word
     assert (finding.next_step, words in finding.reason) == (next_step, True)
     shown = render(results_table(results)) + "".join(finding_lines(finding, results))
     assert not re.search("pin|GB/s|cache|fusion", shown)
+
+
+@pytest.mark.parametrize(
+    ("suite", "op"), [("models", "gpt2_training"), ("decode", "llama-1b_step")]
+)
+@pytest.mark.parametrize(
+    ("rows", "next_step"),
+    [
+        ([product("membench", 400), product("torch", 300)], "keep it"),
+        ([product("membench", 400), product("torch", 300), product("compiled", 450)], "trace it"),
+        ([row("membench", 90, timer="call"), row("torch", 99, timer="call")], "keep it"),
+        ([row("membench", 90)], "trace it"),
+    ],
+)
+def test_a_whole_model_is_not_advised_as_one_kernel(suite, op, rows, next_step):
+    finding = judge(with_speedups([replace(each, op=op, run={"suite": suite}) for each in rows]))
+    assert (finding.next_step, "membench.trace" in finding.reason) == (next_step, True)
 
 
 def test_a_ladder_s_table_gives_each_rung_s_gain_and_fits():
