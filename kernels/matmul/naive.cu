@@ -5,7 +5,7 @@
 namespace mb {
 
 template <typename T>
-__global__ void multiply_naively(const Product<T> p) {
+__global__ void __launch_bounds__(256, 8) multiply_naively(const Product<T> p) {
     const mb_tile own =
         moved(p.corner(blockIdx.x), threadIdx.x / p.tiling.columns, threadIdx.x % p.tiling.columns);
     wait_for_previous_kernel();
@@ -14,15 +14,13 @@ __global__ void multiply_naively(const Product<T> p) {
     const T *a = p.a_of(own.batch).data + own.row * p.a.stride;
     const T *b = p.b_of(own.batch).data + (p.b.along_k ? own.column * p.b.stride : own.column);
     const int64_t b_step = p.b.along_k ? 1 : p.b.stride;
-    float total = 0;
-    for (int left = p.k; left > 0; left -= p.run, a += p.run, b += p.run * b_step) {
-        float sum = 0; // of one run: see SetAside
-#pragma unroll 16
-        for (int i = 0; i < min(left, p.run); i++)
-            sum = fmaf(a[i], b[i * b_step], sum);
-        total += sum;
-    }
-    p.store(own, total);
+    float sum = 0;
+    SetAside<1>().in_runs(&sum, p.k, p.run, [&](int from, int to) {
+#pragma unroll 32
+        for (int i = from; i < to; i++, a++, b += b_step)
+            sum = fmaf(*a, *b, sum);
+    });
+    p.store(own, sum);
 }
 
 } // namespace mb

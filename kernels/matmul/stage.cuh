@@ -66,7 +66,7 @@ struct Sources {
 
 template <typename T>
 __device__ inline Sources sources_of(const Maps &maps, const Product<T> &p, mb_tile corner,
-                                     int rank = 0) {
+                                     int rank = -1) {
     const int outer = corner.batch ? unsigned(corner.batch) / p.batches[0] : 0;
     const int inner = corner.batch - outer * p.batches[0];
     const auto of = [&](const CUtensorMap &map, const mb_factor &factor, int first, int sharers) {

@@ -34,9 +34,10 @@ __global__ void __launch_bounds__(2 * warpgroup_threads, 2)
     for (int done = 0; done < p.k; done += MB_PANEL_WIDTH, turn.advance(stages)) {
         barrier_wait(filled + turn.stage, turn.lap);
         Inputs(turn.stage).template start_wgmma<T, BAlongN>(sums, warp / 4, done > 0);
+        if (done > 0) // the last step's stage is asked for while the tensor cores work
+            request((turn.stage ? turn.stage : stages) - 1, done + (stages - 1) * MB_PANEL_WIDTH);
         wgmma_wait<0>();
         __syncthreads();
-        request(turn.stage, done + stages * MB_PANEL_WIDTH);
     }
     pin(sums);
 #pragma unroll
