@@ -37,9 +37,13 @@ static int parts_of_keys(int64_t tiles, int64_t rounds, int64_t seats) {
     return (int)best;
 }
 
+/* Of the queries that share a key head. */
+static int64_t packed_rows(const mb_attention *p) {
+    return (int64_t)p->queries * (p->heads / larger(p->key_heads, 1));
+}
+
 static int64_t packed_tiles(const mb_attention *p) {
-    const int64_t rows = (int64_t)p->queries * (p->heads / larger(p->key_heads, 1));
-    return larger(divide_up(rows, MB_PACKED_ROWS) * p->batch * p->key_heads, 1);
+    return larger(divide_up(packed_rows(p), MB_PACKED_ROWS) * p->batch * p->key_heads, 1);
 }
 
 /* Tensor cores round towards zero, so over very many keys the shorter sums are also the truer. */
@@ -52,8 +56,7 @@ static int64_t shape_split_keys(const mb_device_facts *gpu, mb_plan *plan) {
     const mb_attention *p = &plan->work.attention;
     const int64_t dim = mb_padded_head(p->dim), warps = dim > 128 ? 2 : 4,
                   keys = dim > 64 ? 16 : 32;
-    const int64_t rows = (int64_t)p->queries * (p->heads / larger(p->key_heads, 1));
-    const int64_t tiles = packed_tiles(p);
+    const int64_t rows = packed_rows(p), tiles = packed_tiles(p);
     plan->variant = MB_SPLIT_KEYS;
     plan->threads = (uint32_t)(32 * warps);
     plan->shared_bytes = (uint32_t)(warps * MB_SPLIT_KEY_STAGES * 2 * keys * dim * 2);
