@@ -58,6 +58,14 @@ __device__ inline void store_128_bits(uint4 *global, uint4 value) {
                  : "memory");
 }
 
+// The same, but it takes no place in L1.
+__device__ inline void store_past_l1(uint4 *global, uint4 value) {
+    asm volatile("st.global.L1::no_allocate.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(
+                     __cvta_generic_to_global(global)),
+                 "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+                 : "memory");
+}
+
 __device__ inline uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
@@ -132,6 +140,18 @@ __device__ inline void barrier_wait(uint64_t *barrier, uint32_t parity = 0) {
                   "@!done bra again;\n}" ::"r"(shared_address(barrier)),
                   "r"(parity)
                   : "memory");
+}
+
+// The same without waiting.
+__device__ inline bool barrier_has_ended(uint64_t *barrier, uint32_t parity) {
+    uint32_t has_ended = 0;
+    MB_HOPPER_ASM("{\n.reg .pred done;\n"
+                  "mbarrier.test_wait.parity.shared.b64 done, [%1], %2;\n"
+                  "selp.u32 %0, 1, 0, done;\n}"
+                  : "=r"(has_ended)
+                  : "r"(shared_address(barrier)), "r"(parity)
+                  : "memory");
+    return has_ended;
 }
 
 // As barrier_wait, for a barrier's first phase, when other blocks send the bytes. Only shared

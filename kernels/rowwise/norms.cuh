@@ -31,25 +31,15 @@ __device__ inline float inverse_root(float squares, float unit, const Args &args
         return __frsqrt_rn(squares / float(args.width) + eps);
 }
 
-// The variance is taken about a first estimate of the mean, so a large mean cannot cancel it. The
-// same pass finds how far that estimate is off, which makes a constant row exactly zero.
+// The variance is taken about an estimate of the mean, so a large mean cannot cancel it. The same
+// pass finds how far that estimate is off, which makes a constant row exactly zero.
 struct LayerNorm {
     struct Moments {
         float estimate, offset, squares;
     };
 
     template <typename Row>
-    __device__ static Moments of_slice(const Row &row, const Team &team, float unit) {
-        const float count = max(float(row.width), 1.0f);
-        // A row too long for the chip is summed about its first element, or rounding would leave
-        // the estimate further off than the second pass can find exactly.
-        constexpr bool is_long = sizeof(decltype(Row::width)) > sizeof(int);
-        const float origin = is_long && row.width ? float(row.x[0]) * unit : 0;
-        float estimate = __fdividef(
-            team.sum<0>(row.sum([&](float x) { return is_long ? x * unit - origin : x * unit; })),
-            count);
-        if constexpr (is_long)
-            estimate += origin;
+    __device__ static Moments about(float estimate, const Row &row, const Team &team, float unit) {
         const float2 sums = team.sums<1>(row.fold(
             float2{},
             [&](float x) {
@@ -57,8 +47,44 @@ struct LayerNorm {
                 return float2{apart, apart * apart};
             },
             [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; }));
+        const float count = max(float(row.width), 1.0f);
         const float offset = sums.x / count;
         return {estimate, offset, sums.y - sums.x * offset};
+    }
+
+    template <typename Row>
+    static constexpr bool is_long = sizeof(decltype(Row::width)) > sizeof(int);
+
+    template <typename Row>
+    __device__ static Moments in_two_passes(const Row &row, const Team &team, float unit) {
+        // A row too long for the chip is summed about its first element, or rounding would leave
+        // the estimate further off than the second pass can find exactly.
+        const float origin = is_long<Row> && row.width ? float(row.x[0]) * unit : 0;
+        const float sum = team.sum<0>(
+            row.sum([&](float x) { return is_long<Row> ? x * unit - origin : x * unit; }));
+        const float estimate = __fdividef(sum, max(float(row.width), 1.0f));
+        return about(is_long<Row> ? estimate + origin : estimate, row, team, unit);
+    }
+
+    // For 16 bits, the first element is estimate enough if it is within four deviations: the
+    // cancelling then takes four of float32's bits. Each row decides for itself.
+    template <typename Row>
+    __device__ static Moments of_slice(const Row &row, const Team &team, float &unit) {
+        Moments once{};
+        bool is_enough = false;
+        if constexpr (sizeof(typename Row::Element) == 2 && !is_long<Row>) {
+            once = about(row.width ? float(row.x[0]) : 0, row, team, 1);
+            is_enough = isfinite(once.squares) &&
+                        once.offset * once.offset * (row.width / 16.0f) <= once.squares;
+            if (!any_in_warp(!is_enough))
+                return once;
+        }
+        Moments twice = in_two_passes(row, team, 1);
+        if (can_overflow<Row> && any_in_warp(!isfinite(twice.squares))) {
+            unit = is_enough || isfinite(twice.squares) ? 1 : shrunk;
+            twice = in_two_passes(row, team, unit);
+        }
+        return is_enough ? once : twice;
     }
 
     // Each lane has one slice's. They are measured from the first, so that equal means give exactly
@@ -76,11 +102,7 @@ struct LayerNorm {
     template <typename Row, typename Args>
     __device__ static void apply(const Row &row, const Team &team, const Args &args) {
         float unit = 1;
-        Moments all = of_slice(row, team, 1);
-        if (can_overflow<Row> && any_in_warp(!isfinite(all.squares))) {
-            unit = isfinite(all.squares) ? 1 : shrunk;
-            all = of_slice(row, team, unit);
-        }
+        Moments all = of_slice(row, team, unit);
         if (team.peers > 1) {
             // A slice that was shrunk sends its count negated.
             const float4 part = team.exchange({all.estimate, all.offset, all.squares,

@@ -98,14 +98,20 @@ struct Row {
                 const Index at = first + k * lanes;
                 if (at >= packs)
                     break;
-                Floats<T> values = Floats<T>::of(xs[at]);
+                // Usually x lies as out does, and only the weights need shifting.
+                Floats<T> values =
+                    Floats<T>::of(xs.shift ? xs[at] : PackReader<T, false>{xs.aligned}[at]);
                 const Floats<T> w = Floats<T>::of(weight_packs[k]),
                                 b = Floats<T>::of(bias_packs[k]);
 #pragma unroll
                 for (int i = 0; i < per_pack; i++)
                     values.value[i] = formula(values.value[i], Weight ? w.value[i] : 1.0f,
                                               Bias ? b.value[i] : -0.0f);
-                store_pack(out + head, at, values.rounded());
+                if constexpr (Weight && Bias && Ragged) // shifted, both lean hard on L1
+                    store_past_l1(reinterpret_cast<uint4 *>(out + head) + at,
+                                  bit_cast<uint4>(values.rounded()));
+                else
+                    store_pack(out + head, at, values.rounded());
             }
         }
         if constexpr (Ragged) {

@@ -52,10 +52,10 @@ def assert_accurate(op, inputs, got):
 
 
 def widths_at_every_change_of_plan(dtype):
-    """Plans change only where a row's bytes pass 17 KiB, or 1 or 1.25 times a power of two."""
+    """Where a row's bytes pass 17 or 52 KiB, or 1 or 1.25 times a power of two."""
     per_pack = 16 // _core.DTYPES[dtype]["size"]
     edges = [per_pack * base << power for power in range(19) for base in (1, 5)[: 1 + (power < 14)]]
-    edges.append(17 * 64 * per_pack)
+    edges += [kib * 64 * per_pack for kib in (17, 52)]
     return sorted(
         {1, 2, 3, 1000, 4097, *(edge + step for edge in edges for step in (-1, 0, 1, per_pack))}
     )
@@ -118,6 +118,24 @@ def test_variance_survives_a_large_mean(repeats):
         constant = torch.full((3, 4 * repeats + 3), value, device="cuda")
         assert not membench.layer_norm(constant).any()
         assert not membench.layer_norm(constant, variant="reread").any()
+
+
+@gpu
+@pytest.mark.parametrize("width", [64, 768, 4097, 2**16])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_16_bit_norm_is_right_whatever_its_first_element_and_its_neighbours(dtype, width):
+    torch.manual_seed(0)
+    x = randn((8, width), dtype)
+    x[:, 0] = x.new_tensor([0, 3.9, -4.2, 60, 1, -30_000, 0.5, 2])
+    x[4] += 200
+    x[6] = 0.1
+    got, exact = membench.layer_norm(x), F.layer_norm(x.double(), (width,))
+    torch.testing.assert_close(got.double(), exact, rtol=torch.finfo(x.dtype).eps, atol=1e-5)
+    assert not got[6].any()
+    for row in range(len(x)):
+        others = x[7].repeat(len(x), 1)
+        others[row] = x[row]
+        assert torch.equal(membench.layer_norm(others)[row], got[row])
 
 
 @gpu

@@ -29,10 +29,12 @@ static grain grain_of(mb_op_id op, int64_t row_bytes, bool ragged) {
         return (grain){row_bytes, op == MB_SOFTMAX || is_loss || centres ? 8 : 4};
     if (is_loss) /* going forward, it has only the time of a read */
         return (grain){57344, 16};
-    /* In a cluster, layer_norm's four reductions want the most work a thread. */
+    /* A cluster has a fixed cost, which a slice of under 16 KiB does not repay. layer_norm's is the
+     * highest, so it wants the most work a thread. */
+    const int64_t slice_bytes = row_bytes <= 52 * 1024 ? row_bytes : 32768 - (row_bytes <= 131072);
     if (centres)
-        return (grain){row_bytes <= 131072 ? 16384 : 32768, row_bytes <= 131072 ? 8 : 16};
-    return (grain){row_bytes <= 131072 ? 16384 : 32768, op == MB_SOFTMAX ? 8 : 4};
+        return (grain){slice_bytes, row_bytes <= 131072 ? 12 : 13};
+    return (grain){slice_bytes, op == MB_SOFTMAX ? 12 : 6};
 }
 
 static int64_t whole_inputs_of(mb_op_id op) {
