@@ -206,6 +206,7 @@ class Runner:
             return []
         problem = self._problem
         bench, sets = problem.operands.rotation(timer, problem.bytes, self._expected.fresh_bytes)
+        bench = replace(bench, held_bytes=problem.held_bytes)
         self._rows = self._rows or self._first_rows(sets[0])
         rows = [replace(row, timer=timer) for row in self._rows]
         rotation = Rotation(self._expected, sets, [None] * len(sets))

@@ -51,6 +51,7 @@ class Bench:
     set_bytes: int  # of the buffers that one launch uses
     stream: int = 0
     max_sets: int | None = None
+    held_bytes: int = 0  # that every launch uses too
 
     @property
     def rotation(self) -> tuple[int, int]:
@@ -68,13 +69,15 @@ class Bench:
         return _core.flush_bytes(self.device.cache_bytes) if self.timer == "cold" else 0
 
     @property
+    def working_bytes(self) -> int:
+        return self.sets * self.set_bytes + self.held_bytes
+
+    @property
     def in_cache(self) -> bool:
         """A cache keeps a share of a working set that is somewhat larger than itself."""
         # A host's cache adapts to a loop over the same data, and keeps more of it than a GPU's.
         caches = 4 if self.timer == "warm" and not self.device.is_gpu else 2
-        return (
-            self.timer != "cold" and self.sets * self.set_bytes < caches * self.device.cache_bytes
-        )
+        return self.timer != "cold" and self.working_bytes < caches * self.device.cache_bytes
 
 
 def _warnings(row: Row, bench: Bench, ungated: bool) -> Iterator[Caveat]:
@@ -82,7 +85,7 @@ def _warnings(row: Row, bench: Bench, ungated: bool) -> Iterator[Caveat]:
     if bench.in_cache and bench.set_bytes and row.bound != "compute":
         yield caveat(
             "cache",
-            f"the working set ({bytes_text(bench.sets * bench.set_bytes)}) is wholly or partly in "
+            f"the working set ({bytes_text(bench.working_bytes)}) is wholly or partly in "
             "the cache, so this is not DRAM bandwidth",
         )
     if pin and (row.bandwidth_gbps or 0) > pin:

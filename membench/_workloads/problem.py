@@ -50,7 +50,7 @@ class Problem:
     achievable_gbps: float | None = None  # by default, a copy's
     is_product: bool = False  # so that its candidates differ widely in time and in memory
     is_judged_by_flops: bool = False  # too, and not by bytes alone
-    held_bytes: int = 0  # of weights that are no operands, for the estimate
+    held_bytes: int = 0  # of weights that are no operands
 
 
 @dataclass(frozen=True)

@@ -179,6 +179,5 @@ def problem(case: Case, device: Device, backends: Collection[str]) -> Problem:
         if count
         else NearRule(partial(_exact_gradients, model, ids), model.lm_head.weight, _GRADIENT_RTOL)
     )
-    return problem_of(
-        [ids], rule.reference, functions, plans, device, backends, rule, is_product=True
-    )
+    facts: dict[str, Any] = {"is_product": True, "held_bytes": described.weight_bytes}
+    return problem_of([ids], rule.reference, functions, plans, device, backends, rule, **facts)

@@ -1,5 +1,6 @@
 """`membench bench models`, on small models. On the host, every swap falls back."""
 
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -56,6 +57,16 @@ def test_each_op_is_checked_and_timed(name, device, monkeypatch):
         ("torch", True, True),
     ]
     assert not left_out
+
+
+def test_large_weights_are_not_said_to_be_cached():
+    model = small(models.LLAMA)._replace(weight_bytes=2**32)
+    op = models.OPS["llama_generate"]._replace(model=model, seq=8, new_tokens=2)
+    case = replace(models._case("llama_generate", op), spare_bytes=0)
+    (((row,), _),) = run_case(
+        case, Settings(choose_device("cpu"), ["torch"], ["call"], Effort(1, 2))
+    )
+    assert not row.in_cache and "cache" not in row.warning_codes
 
 
 def test_the_command_ends_with_advice_for_a_model(monkeypatch, capsys):
