@@ -125,6 +125,15 @@ MB_OP(MB_NORMED_MATMUL, mb_launch_product, "_normed_matmul",
       STREAMING, INPUTS(ARRAY("a"), ARRAY("b"), BIAS(OPTIONAL), WEIGHT(OPTIONAL), MAYBE("second_b"),
                         MAYBE("third_b")), OUT,
       .settings = {MB_EPS, MB_GATED, MB_CONSTANT_B}, .default_scalar = 1e-6)
+MB_OP(MB_ADD_AFTER_MATMUL, mb_launch_mapped_product, "_add_after_matmul",
+      "Give other + a @ b, of the rounded product. It is private.",
+      MAPPING, INPUTS(ARRAY("a"), ARRAY("b"), ARRAY("other")), OUT)
+MB_OP(MB_SWIGLU_AFTER_MATMUL, mb_launch_mapped_product, "_swiglu_after_matmul",
+      "Give up = a @ b, and swiglu(gate, up). b is a Linear weight, transposed. It is private.",
+      MAPPING, INPUTS(ARRAY("a"), ARRAY("b"), ARRAY("gate")), TWO_OUT)
+MB_OP(MB_SWIGLU_BACKWARD_AFTER_MATMUL, mb_launch_mapped_product, "_swiglu_backward_after_matmul",
+      "Give the gradients of gate and up, where a @ b is that of their swiglu. It is private.",
+      MAPPING, INPUTS(ARRAY("a"), ARRAY("b"), ARRAY("gate"), ARRAY("up")), TWO_OUT)
 MB_OP(MB_QKV, mb_launch_product, "qkv",
       "Project x, which is (batch, seq, d), as Linear(d, 3 * d) does, and give q, k and v, each "
       "\n(batch, heads, seq, dim). They are the slices of one array, which is out if that is given."

@@ -250,6 +250,13 @@ def layouts(device: int) -> Cases:
     half = partial(in_torch, device, dtype="bfloat16")
     for tile in ("128x256", "64x64"):
         yield case("matmul", half((264, 136)).T, half((264, 72)), variant=f"persistent:{tile}")
+    for m, n in ((136, 264), (8, 256 * 140)):
+        a, gate = half((m, 72)), half((m, n))
+        for variant in ("persistent", "multicast"):
+            yield case("_swiglu_after_matmul", a, half((n, 72)).T, gate, variant=variant)
+            b = half((72, n))
+            yield case("_add_after_matmul", a, b, gate, variant=variant)
+            yield case("_swiglu_backward_after_matmul", a, b, gate, gate, variant=variant)
     q, k, v = half((2, 150, 6, 64)).transpose(1, 2).split([4, 1, 1], 1)
     table, key_range = half((1, 150, 64)), in_torch(device, (2, 2), "int32")
     key_range[0, 0], key_range[:, 1] = 70, 140

@@ -77,6 +77,18 @@ def _normed_matmul(a, b, bias=None, weight=None, eps=1e-6, gated=False, constant
     return swiglu(*y.chunk(2, -1)) if gated else y
 
 
+def _add_after_matmul(a, b, other):
+    return other + a @ b
+
+
+def _swiglu_after_matmul(a, b, gate):
+    return a @ b, swiglu(gate, a @ b)
+
+
+def _swiglu_backward_after_matmul(a, b, gate, up):
+    return torch.func.vjp(swiglu, gate, up)[1](a @ b)
+
+
 def _rope_into_cache(q, k, cos, sin, v, key_range, key_cache, value_cache):
     q[...], k = rope(q, k, cos, sin)
     for row, end in enumerate(key_range[:, 1].tolist()):

@@ -84,7 +84,7 @@ def test_kernels_move_128_bits_wait_first_and_do_not_spill(name, tmp_path):
 
 @pytest.mark.skipif(not NVCC, reason="needs nvcc")
 @pytest.mark.parametrize(
-    "name", ["matmul/specialized", "attention/wgmma", "attention/backward_wgmma"]
+    "name", ["matmul/specialized", "matmul/mapped", "attention/wgmma", "attention/backward_wgmma"]
 )
 def test_hopper_products_keep_wgmma_in_flight_and_do_not_spill(name, tmp_path):
     report, kernels = compile_kernels(name, tmp_path)

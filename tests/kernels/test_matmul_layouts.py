@@ -230,6 +230,7 @@ def test_a_chain_of_few_rows_waits_for_all_that_is_not_constant(variant, constan
 @gpu
 @pytest.mark.parametrize("gated", [False, True])
 def test_a_norm_and_a_gate_fused_into_a_few_rows(gated):
+    torch.manual_seed(0)
     for m, (n, k) in itertools.product([1, 7, 16], [(2, 8), (42, 1032), (4096, 2048)]):
         x, norm, weight, bias = randn(m, k) * 30, 1 + randn(k) / 4, randn(n, k) / k**0.5, randn(n)
 

@@ -48,6 +48,18 @@ def test_gpt2_s_dropout_after_its_products_has_torch_s_masks(place):
     assert distance(runs[0][1], trained(plain.eval(), tokens(place))[1]) > 0.1
 
 
+@pytest.mark.parametrize("family", ["Llama", "Qwen3"])
+@pytest.mark.filterwarnings("ignore:.*Profiler clears")
+def test_a_large_layer_s_gate_and_sums_go_into_its_products(family, place, monkeypatch):
+    monkeypatch.setattr("membench._torch.patch.whole_layer._LEAST_MAPPED", 0)
+    plain, patched, _ = pair_of(family, place)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        got = trained(patched, tokens(place))
+    assert_alike(got, trained(plain, tokens(place)))
+    fused = {event.name for event in profile.events() if event.name.endswith("after_matmul")}
+    assert len(fused) == 3 * products.is_hopper(patched.device)
+
+
 def test_a_second_derivative_is_refused(place):
     _, patched, _ = pair_of("Llama", place)
     seen = []

@@ -22,8 +22,10 @@ static mb_cost cost_of_product(const mb_work *work) {
     const double m = p->m, n = p->n * (1.0 + p->gated), k = p->k, count = (double)mb_batch_count(p);
     const double factors = matrices_of(p, &p->a) * m * k + matrices_of(p, &p->b) * k * n;
     const double rows = (work->bias ? n : 0) + (work->weight ? k : 0);
-    return rounded_cost(work, factors + rows + (1 + p->accumulates) * count * m * p->n,
-                        2 * count * m * n * k);
+    const mb_op *op = &mb_ops[work->op];
+    const int results =
+        op->output_count + (mb_maps_product(work->op) ? op->input_count - 2 : p->accumulates);
+    return rounded_cost(work, factors + rows + results * count * m * p->n, 2 * count * m * n * k);
 }
 
 /* A causal mask leaves half of the square that it cuts, as the field counts it. A key range is on

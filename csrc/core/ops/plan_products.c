@@ -203,7 +203,27 @@ static void spare_large_copies(const mb_device_facts *gpu, mb_plan *plan) {
     mb_plan_pieces(plan, needs_of(plan));
 }
 
-mb_status mb_shape_product(const mb_device_facts *gpu, mb_plan *plan, int64_t *blocks) {
+/* These ops have only the largest tile, and TMA moves every array. */
+static mb_status shape_mapping(const mb_device_facts *gpu, mb_plan *plan) {
+    const mb_work *work = &plan->work;
+    mb_product *p = &plan->work.product;
+    const uintptr_t starts = (uintptr_t)work->in[2] | (uintptr_t)work->in[3] |
+                             (uintptr_t)work->out[0] | (uintptr_t)work->out[1];
+    const bool has_kernel =
+        work->op == MB_ADD_AFTER_MATMUL || p->b.along_k == (work->op == MB_SWIGLU_AFTER_MATMUL);
+    const bool lies_well =
+        has_kernel && p->a.along_k && p->a.aligned && p->b.aligned && mb_batch_count(p) == 1;
+    MB_TRY(mb_require_code(gpu, MB_PERSISTENT, mb_variant_names[MB_PERSISTENT]));
+    if (work->dtype == MB_FLOAT32 || !p->k || !lies_well || 2L * p->n % MB_PACK_BYTES ||
+        starts % MB_PACK_BYTES)
+        return MB_FAIL(MB_BAD_VALUE, "it takes 16-bit rows and a Linear weight, all aligned");
+    p->wanted = (mb_tiling){.rows = MB_BLOCK_SIDE, .columns = 2 * MB_BLOCK_SIDE};
+    mb_plan_pieces(plan, needs_of(plan));
+    shape_specialized(gpu, plan);
+    return MB_OK;
+}
+
+static mb_status shape_any(const mb_device_facts *gpu, mb_plan *plan) {
     const bool wide = plan->work.dtype == MB_FLOAT32;
     const bool is_default = plan->variant == MB_FASTEST;
     MB_TRY((wide ? choose_for_floats : choose_for_halves)(gpu, plan));
@@ -219,6 +239,11 @@ mb_status mb_shape_product(const mb_device_facts *gpu, mb_plan *plan, int64_t *b
         shape_specialized(gpu, plan);
     else
         shape_plain(plan);
+    return MB_OK;
+}
+
+mb_status mb_shape_product(const mb_device_facts *gpu, mb_plan *plan, int64_t *blocks) {
+    MB_TRY((mb_maps_product(plan->work.op) ? shape_mapping : shape_any)(gpu, plan));
     *blocks = mb_product_blocks(&plan->pieces.first, &plan->tiling);
     return MB_OK;
 }

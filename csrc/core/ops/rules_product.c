@@ -63,7 +63,7 @@ static mb_status check_factors(const mb_call *call) {
     MB_TRY(mb_require_length("K", mb_width_of(a)));
     MB_TRY(mb_validate_factor(a));
     MB_TRY(mb_validate_factor(b));
-    return check_row(a, a + BIAS, b, columns_of(call));
+    return mb_maps_product(call->op) ? MB_OK : check_row(a, a + BIAS, b, columns_of(call));
 }
 
 static mb_status check_batches(const mb_array *a, const mb_array *b) {
@@ -109,19 +109,6 @@ static mb_status check_normed(const mb_call *call) {
     return check_row(a, weight, a, mb_width_of(a));
 }
 
-static mb_status check_product(const mb_call *call) {
-    const mb_array *a = call->inputs, *b = a + B;
-    MB_TRY(check_dtypes(a, b));
-    if (a->ndim < 1)
-        return refuse_shape(a, "(..., K), with 1 or more axes");
-    if (b->ndim < 2 || b->ndim > MB_STRIDED_AXES)
-        return refuse_shape(b, "(K, N) or a batch of those, with 2 to 4 axes");
-    if (b->ndim > 2)
-        MB_TRY(check_batches(a, b));
-    MB_TRY(check_factors(call));
-    return call->op == MB_NORMED_MATMUL ? check_normed(call) : MB_OK;
-}
-
 static void lay_out(const mb_call *call, mb_array *out, int ndim, const int64_t *shape) {
     *out = *call->inputs;
     out->name = "the product";
@@ -143,6 +130,29 @@ static void product_output(const mb_call *call, int index, mb_array *out) {
     }
     shape[ndim - 1] = columns_of(call) / (1 + call->settings.gated);
     lay_out(call, out, ndim, shape);
+}
+
+static mb_status check_mapped(const mb_call *call) {
+    mb_array product;
+    product_output(call, 0, &product);
+    for (int k = B + 1; k < mb_ops[call->op].input_count; k++)
+        MB_TRY(mb_validate_twin(&product, call->inputs + k));
+    return MB_OK;
+}
+
+static mb_status check_product(const mb_call *call) {
+    const mb_array *a = call->inputs, *b = a + B;
+    MB_TRY(check_dtypes(a, b));
+    if (a->ndim < 1)
+        return refuse_shape(a, "(..., K), with 1 or more axes");
+    if (b->ndim < 2 || b->ndim > MB_STRIDED_AXES)
+        return refuse_shape(b, "(K, N) or a batch of those, with 2 to 4 axes");
+    if (b->ndim > 2)
+        MB_TRY(check_batches(a, b));
+    MB_TRY(check_factors(call));
+    if (mb_maps_product(call->op))
+        return check_mapped(call);
+    return call->op == MB_NORMED_MATMUL ? check_normed(call) : MB_OK;
 }
 
 static int64_t all_heads(const mb_settings *settings) {

@@ -12,6 +12,7 @@ static const mb_ladder gpu_product = {{MB_NAIVE, MB_TILED, MB_SWIZZLED, MB_WMMA,
                                        MB_PIPELINED, MB_TMA, MB_WGMMA, MB_SPECIALIZED,
                                        MB_PERSISTENT, MB_MULTICAST, MB_SPLIT_K, MB_STREAMED}};
 static const mb_ladder gpu_streamed = {{MB_STREAMED}};
+static const mb_ladder gpu_staying = {{MB_PERSISTENT, MB_MULTICAST}};
 static const mb_ladder gpu_attention = {{MB_MMA, MB_WGMMA, MB_SPLIT_KEYS}};
 static const mb_ladder gpu_attention_in_training = {{MB_MMA, MB_WGMMA}};
 static const mb_ladder gpu_packs = {{MB_VECTOR}};
@@ -30,6 +31,7 @@ static const mb_ladder nothing = {{MB_FASTEST}};
 #define TRANSPOSING .family = MB_TRANSPOSING, .on_gpu = &gpu_transpose, .on_host = &nothing
 #define PRODUCT .family = MB_PRODUCT, .on_gpu = &gpu_product, .on_host = &nothing
 #define STREAMING .family = MB_PRODUCT, .on_gpu = &gpu_streamed, .on_host = &nothing
+#define MAPPING .family = MB_PRODUCT, .on_gpu = &gpu_staying, .on_host = &nothing
 #define PROJECTING .family = MB_PROJECTING, .on_gpu = &gpu_product, .on_host = &nothing
 #define ATTENDING .family = MB_ATTENDING, .on_gpu = &gpu_attention, .on_host = &nothing
 #define IN_TRAINING(kind)                                                                          \

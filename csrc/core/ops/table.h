@@ -136,6 +136,11 @@ static inline bool mb_multiplies(mb_op_id op) {
     return family >= MB_PRODUCT && family <= MB_ATTENTION_GRADIENT;
 }
 
+/* Whether it makes a product only to map it, with its inputs after the factors, to its outputs. */
+static inline bool mb_maps_product(mb_op_id op) {
+    return mb_ops[op].family == MB_PRODUCT && mb_ops[op].inputs[2].role == MB_ARRAY;
+}
+
 static inline bool mb_is_private(mb_op_id op) {
     return mb_ops[op].name[0] == '_';
 }

@@ -43,7 +43,7 @@ _OPS: Sequence[tuple[str, str, _Rule | None]] = (
     (r"membench::_?cross_entropy(_backward)?", "loss", own.operator),
     (r"membench::(reduction_sum|dot)", "reduction", own.operator),
     (r"membench::(copy|transpose)", "copy", own.operator),
-    (r"membench::matmul", "matmul", own.operator),
+    (r"membench::(\w+_after_)?matmul", "matmul", own.operator),
     (r"membench::qkv", "matmul", own.qkv),
     (r"membench::_?attention(_saving|_backward)?", "attention", own.attention),
     (r"membench::(?!_normed_matmul)\w+", "elementwise", own.operator),

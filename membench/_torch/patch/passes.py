@@ -44,6 +44,7 @@ class Form(NamedTuple):
     keys: Keys
     dropouts: Mapping[str, float]  # of "attention", and after "out" and "down"
     approximate: str | None  # of the GELU, where there is no gate
+    least_mapped: int  # values of a product, for the op after it to go into its kernel
 
 
 class _Pass:
@@ -70,6 +71,15 @@ class _Pass:
             return torch.cat([self.tensor(name.replace("qkv", part)) for part in "qkv"])
         return self.kept.get(name)
 
+    def can_map(self, a: Tensor, b: Tensor, *others: Tensor) -> bool:
+        """Whether one kernel can make that product, and combine it with the others."""
+        return (
+            others[0].numel() >= self.form.least_mapped
+            and all(x.dtype is a.dtype and x.is_contiguous() for x in (a, *others))
+            and not any(x.data_ptr() % 16 for x in (a, b, *others))
+            and (b.shape[0] | b.shape[1]) % 8 == 0
+        )
+
     def by_heads(self, x: Tensor) -> Tensor:
         return x.view(*self.tokens, -1, self.form.dim).transpose(1, 2)
 
@@ -88,20 +98,33 @@ class _Forward(_Pass):
         self.kept[name] = x
         return self.normed(name)
 
-    def add_and_norm(self, name: str, x: Tensor, residual: Tensor) -> Any:
-        if x.dtype != residual.dtype:
-            return self.norm(name, residual + x)
-        add_and_norm = self.run[f"add_{self.form.family.norm}"]
-        normed, self.kept[name] = add_and_norm(x, residual, **self.rows_of(name))
-        return _cast(normed, self.form.dtype)
+    def factor(self, linear: str) -> Any:
+        weight = self.tensor(f"{linear}.weight")
+        return weight.t() if self.form.family.has_turned_weights else weight
 
     def linear(self, name: str, x: Tensor, has_bias: bool = True) -> Any:
-        weight = self.tensor(f"{name}.weight")
-        b = weight.t() if self.form.family.has_turned_weights else weight
-        y = self.run["matmul"](x, b, self.tensor(f"{name}.bias") if has_bias else None)
+        bias = self.tensor(f"{name}.bias") if has_bias else None
+        y = self.run["matmul"](x, self.factor(name), bias)
         if chance := self.form.dropouts.get(name):
             y, self.kept[f"{name}.mask"] = torch.native_dropout(y, chance, True)
         return y
+
+    def mapped(self, op: str, linear: str, x: Tensor, other: Tensor) -> Any:
+        """That op of `other` and the linear part's result, if one kernel can make it."""
+        if f"{linear}.bias" in self.kept or self.form.dropouts.get(linear):
+            return None
+        operands = x, self.factor(linear), other
+        return self.run[f"_{op}_after_matmul"](*operands) if self.can_map(*operands) else None
+
+    def out_and_norm(self, mixed: Tensor, residual: Tensor) -> Any:
+        if (total := self.mapped("add", "out", mixed, residual)) is not None:
+            return self.norm("second_norm", total)
+        x = self.linear("out", mixed)
+        if x.dtype != residual.dtype:
+            return self.norm("second_norm", residual + x)
+        add_and_norm = self.run[f"add_{self.form.family.norm}"]
+        normed, self.kept["second_norm"] = add_and_norm(x, residual, **self.rows_of("second_norm"))
+        return normed
 
     def heads(self, normed: Tensor) -> Any:
         q, k, v = self.by_heads(self.linear("qkv", normed)).split_with_sizes(self.form.heads, 1)
@@ -125,20 +148,24 @@ class _Forward(_Pass):
 
     def hidden(self, normed: Tensor) -> Any:
         kept = self.kept
-        if "gate.weight" in kept:
-            kept["gate"], kept["up"] = self.linear("gate", normed), self.linear("up", normed)
-            return self.run["swiglu"](kept["gate"], kept["up"])
-        kept["up"] = self.linear("up", normed, has_bias=False)
-        return self.run["bias_gelu"](kept["up"], self.tensor("up.bias"), self.form.approximate)
+        if "gate.weight" not in kept:
+            kept["up"] = self.linear("up", normed, has_bias=False)
+            return self.run["bias_gelu"](kept["up"], self.tensor("up.bias"), self.form.approximate)
+        gate = kept["gate"] = self.linear("gate", normed)
+        if both := self.mapped("swiglu", "up", normed, gate):
+            kept["up"], hidden = both
+            return hidden
+        kept["up"] = self.linear("up", normed)
+        return self.run["swiglu"](gate, kept["up"])
 
     def layer(self) -> Any:
         kept, first = self.kept, self.normed("first_norm")
-        attended = self.linear("out", self.attention(*self.heads(first)))
-        second = self.add_and_norm("second_norm", attended, kept["first_norm"])
+        second = self.out_and_norm(self.attention(*self.heads(first)), kept["first_norm"])
         kept["hidden"] = self.hidden(second)
         if self.form.family.keeps_normed:
             kept["first_norm.result"], kept["second_norm.result"] = first, second
-        return kept["second_norm"] + self.linear("down", kept["hidden"])
+        y = self.mapped("add", "down", kept["hidden"], kept["second_norm"])
+        return kept["second_norm"] + self.linear("down", kept["hidden"]) if y is None else y
 
 
 class _Backward(_Pass):
@@ -159,39 +186,47 @@ class _Backward(_Pass):
         self.found.update(zip(weights, of_weights, strict=False))
         return of_x
 
-    def linears(self, x: Tensor, grads: Mapping[str, Tensor]) -> Any:
-        """Of one input, whose gradient the products add up."""
-        multiply, rows, total = self.run["matmul"], x.flatten(0, 1), None
+    def linear(self, name: str, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+        """Finds its weights' gradients, and gives the two factors of its input's."""
+        grad, weight, bias = _cast(grad, x.dtype), f"{name}.weight", f"{name}.bias"
         is_turned = self.form.family.has_turned_weights
-        for name, given in grads.items():
-            grad, weight, bias = _cast(given, x.dtype), f"{name}.weight", f"{name}.bias"
-            if chance := self.form.dropouts.get(name):
-                mask = self.kept[f"{name}.mask"]
-                grad = torch.ops.aten.native_dropout_backward(grad, mask, 1 / (1 - chance))
-            if weight in self.wanted:
-                flat = grad.flatten(0, 1)
-                factors = (flat.t(), rows) if is_turned else (rows.t(), flat)
-                self.found[weight] = multiply(*factors)
-            if bias in self.wanted and bias not in self.found:
-                self.found[bias] = grad.sum((0, 1), dtype=self.kept["first_norm"].dtype)
-            b = self.tensor(weight) if is_turned else self.tensor(weight).t()
-            total = multiply(grad, b, out=total, accumulate=total is not None)
-        return total
+        if chance := self.form.dropouts.get(name):
+            mask = self.kept[f"{name}.mask"]
+            grad = torch.ops.aten.native_dropout_backward(grad, mask, 1 / (1 - chance))
+        if weight in self.wanted:
+            left, right = (grad, x) if is_turned else (x, grad)
+            self.found[weight] = self.run["matmul"](left.flatten(0, 1).t(), right.flatten(0, 1))
+        if bias in self.wanted and bias not in self.found:
+            self.found[bias] = grad.sum((0, 1), dtype=self.kept["first_norm"].dtype)
+        return grad, self.tensor(weight) if is_turned else self.tensor(weight).t()
 
     def after_norm(self, norm: str, grads: Mapping[str, Tensor], residual: Tensor) -> Any:
         normed = self.kept.get(f"{norm}.result")
         normed = self.normed(norm) if normed is None else normed
-        return self.norm(norm, self.linears(normed, grads), residual)
+        total: Any = None
+        for name, grad in grads.items():
+            factors = self.linear(name, normed, grad)
+            if total is not None and self.can_map(*factors, total):
+                total = self.run["_add_after_matmul"](*factors, total)
+            else:
+                total = self.run["matmul"](*factors, out=total, accumulate=total is not None)
+        return self.norm(norm, total, residual)
 
     def hidden(self, grad: Tensor) -> dict[str, Tensor]:
-        kept = self.kept
-        if "gate" in kept:
-            of_gate, of_up = self.run["_swiglu_backward"](kept["gate"], kept["up"], grad)
-            return {"gate": of_gate, "up": of_up}
-        of_up, self.found["up.bias"] = self.run["_bias_gelu_backward"](
-            kept["up"], grad, kept["up.bias"], self.form.approximate, column_sums=True
-        )
-        return {"up": of_up}
+        """From the gradient of the MLP's result to those of its first products."""
+        kept, run = self.kept, self.run
+        factors = self.linear("down", kept["hidden"], grad)
+        if "gate" not in kept:
+            of_up, self.found["up.bias"] = run["_bias_gelu_backward"](
+                kept["up"], run["matmul"](*factors), kept["up.bias"], self.form.approximate
+            )
+            return {"up": of_up}
+        halves = kept["gate"], kept["up"]
+        if self.can_map(*factors, *halves):
+            of_gate, of_up = run["_swiglu_backward_after_matmul"](*factors, *halves)
+        else:
+            of_gate, of_up = run["_swiglu_backward"](*halves, run["matmul"](*factors))
+        return {"gate": of_gate, "up": of_up}
 
     def attention(self, grad: Tensor, out: Sequence[Tensor]) -> None:
         kept = self.kept
@@ -221,10 +256,8 @@ class _Backward(_Pass):
 
     def layer(self, grad: Tensor, *of_cache: Tensor | None) -> Any:
         kept, found = self.kept, self.found
-        of_hidden = self.hidden(self.linears(kept["hidden"], {"down": grad}))
-        grad = self.after_norm("second_norm", of_hidden, grad)
-        del of_hidden  # the largest of all
-        joined = self.heads(self.linears(kept["mixed"], {"out": grad}), of_cache)
+        grad = self.after_norm("second_norm", self.hidden(grad), grad)
+        joined = self.heads(self.run["matmul"](*self.linear("out", kept["mixed"], grad)), of_cache)
         grad = self.after_norm("first_norm", {"qkv": joined}, grad)
         for kind in ("weight", "bias"):
             if f"qkv.{kind}" in found and f"q.{kind}" in kept:

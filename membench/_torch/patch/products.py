@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from membench import _core
 from membench._torch.operators.products import as_factor
 from membench._torch.patch.calls import NARROW, context, product_dtype
 from membench._torch.patch.kinds import plain_kind
@@ -13,6 +14,7 @@ FEW_ROWS = 16
 # Our call costs the host more than torch's, which only a long product pays back. cuBLAS is several
 # times slower if rows are no multiple of 16 bytes.
 _LEAST_FLOPS, _LEAST_MISALIGNED_FLOPS = 2**36, 2**32
+_IS_BUILT_FOR_HOPPER = "sm_90a" in _core.build_facts()["architectures"].split()
 _ops = torch.ops.membench
 
 
@@ -31,7 +33,7 @@ def can_multiply(x: Tensor, b: Tensor | None) -> bool:
 
 
 def is_hopper(device: torch.device) -> bool:
-    return torch.cuda.get_device_capability(device) == (9, 0)
+    return _IS_BUILT_FOR_HOPPER and torch.cuda.get_device_capability(device) == (9, 0)
 
 
 def _is_ours_faster(x: Tensor, b: Tensor) -> bool:

@@ -18,6 +18,7 @@ _FAMILIES = {
     ("llama norm", "linear"): Family("rms_norm", has_turned_weights=True, keeps_normed=False),
     ("layer norm", "conv1d"): Family("layer_norm", has_turned_weights=False, keeps_normed=True),
 }
+_LEAST_MAPPED = 2**24  # those kernels have one large tile, so they need several waves
 
 
 def may_run_whole(x: Tensor, cache: Any, *containers: Any) -> bool:
@@ -34,7 +35,7 @@ def may_run_whole(x: Tensor, cache: Any, *containers: Any) -> bool:
 
 
 def _tensors_of(parts: Mapping[str, Any], x: Tensor) -> dict[str, Tensor] | None:
-    found, dtype, device = {}, x.dtype, x.device
+    found, dtype, device = dict[str, Tensor](), x.dtype, x.device
     for part, module in parts.items():
         own = vars(module) | module._buffers | module._parameters
         found |= {f"{part}.{n}": own[n] for n in ("weight", "bias") if own.get(n) is not None}
@@ -93,6 +94,7 @@ def run_whole(
         keys,
         dropouts,
         approximate,
+        0 if context.is_trial else _LEAST_MAPPED,
     )
     y, k, v = Layer.apply(form, x.contiguous(), *tensors.values())  # type: ignore[no-untyped-call]
     if cache is not None:

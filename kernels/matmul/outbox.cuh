@@ -1,0 +1,100 @@
+// Every SM finishes a tile at about the same moment, and L2 takes microseconds to swallow that
+// burst. So finished sums wait in registers, rounded, and leave during the next tile's first steps.
+//
+// An outbox `take`s a tile's sums, and `send_one` is then called until all its slabs are `sent`.
+#pragma once
+
+#include "matmul/stage.cuh"
+
+namespace mb {
+
+// A warp's 16 rows of the last tile.
+template <typename T, int Columns>
+struct Outbox {
+    using Maps = mb::Maps;
+    static constexpr bool activates = true;
+    static constexpr int slabs = Columns / 64;
+    const uint32_t buffers;
+    uint32_t words[slabs][slab_words];
+    mb_tile first;
+    int sent = slabs, buffer = 0;
+
+    __device__ void take(const Product<T> &p, const float *sums, mb_tile own) {
+        sent = 0;
+        if (!p.accumulates) {
+#pragma unroll
+            for (int i = 0; i < slabs; i++)
+                round_sums<T>(words[i], sums + slab_sums * i);
+            return;
+        }
+        wait_for_stores<0>(); // which may still be reading the buffers
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < slabs; i++)
+            p.fetch_slab(words[i], {buffers}, moved(own, 0, 64 * i));
+#pragma unroll
+        for (int i = 0; i < slabs; i++)
+            p.add_to_slab(words[i], sums + slab_sums * i);
+    }
+
+    __device__ void send_one(const Maps &maps, const Product<T> &p) {
+        const int number = sent++;
+        const mb_tile to = moved(first, 0, 64 * number);
+        if (to.row >= p.m || to.column >= p.n)
+            return;
+        const Panel slab{buffers + buffer * MB_SLAB_BYTES};
+        buffer = (buffer + 1) % MB_SLABS_PER_WARP;
+        if (is_elected())
+            wait_for_stores<MB_SLABS_PER_WARP - 1>();
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < slabs; i++) // registers cannot be indexed
+            if (i == number)
+                stage_slab(slab, words[i]);
+        if (!maps.has_out)
+            return p.store_staged(slab, to);
+        fence_for_tma();
+        __syncwarp();
+        if (p.dim == p.n) {
+            if (is_elected())
+                store_box(maps.out, slab.start, to.column, to.row, to.batch, 0);
+        } else if (is_elected()) {
+            const unsigned row = to.row, head = unsigned(to.column) / p.dim;
+            store_box(maps.out, slab.start, to.column - head * p.dim, row % p.seq,
+                      (to.batch + row / p.seq) * p.heads + head % p.heads, head / p.heads);
+        }
+        __syncwarp();
+    }
+};
+
+// The same for floats, of which the registers can hold back only half.
+template <int Columns>
+struct Outbox<float, Columns> {
+    using Maps = mb::Maps;
+    static constexpr bool activates = true;
+    static constexpr int slabs = Columns / 64, held = slabs / 2;
+    const uint32_t buffers;
+    float words[slabs][slab_sums];
+    mb_tile first;
+    int sent = slabs;
+
+    __device__ void take(const Product<float> &p, float *sums, mb_tile own) {
+        sent = p.takes_pairs() && !p.accumulates ? slabs - held : slabs;
+#pragma unroll
+        for (int i = 0; i < slabs; i++) {
+            if (i < sent)
+                p.store_floats(moved(own, 0, 64 * i), sums + slab_sums * i);
+            memcpy(words[i], sums + slab_sums * i, sizeof words[i]);
+        }
+    }
+
+    __device__ void send_one(const Maps &, const Product<float> &p) {
+        const int number = sent++;
+#pragma unroll
+        for (int i = slabs - held; i < slabs; i++)
+            if (i == number)
+                p.store_pairs(moved(first, 0, 64 * i), words[i]);
+    }
+};
+
+} // namespace mb
