@@ -1,4 +1,4 @@
-"""CUDA kernels at the memory limit, and the instrument that measures them fairly.
+"""Finds where a model's GPU time goes, makes it faster, and judges kernels fairly.
 
 The public interface is ``__all__``, ``membench.optim`` and ``membench.autotune``, and no more.
 """

@@ -152,7 +152,8 @@ _add_suite(
 _add_suite(
     "models",
     models.SUITE,
-    "transformers' models under membench.patch, beside eager torch, torch.compile and Liger",
+    "transformers' models under membench.patch, beside eager torch, torch.compile and Liger. "
+    "It needs the transformers extra",
     names("--op", models.OPS, "What is timed", "all"),
     sizes("--batch", "Sequences. By default 4 for Llama's training, 8 for GPT-2's, and else 1."),
     sizes("--seq", "Tokens in each. By default 2048, 1024, and 512 for a prompt."),

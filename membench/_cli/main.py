@@ -30,7 +30,7 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 @click.group()
 @click.version_option(package_name="membench")
 def root() -> None:
-    """Is a GPU kernel as fast as the hardware allows, and does it really beat PyTorch?"""
+    """Find where a GPU's time goes, and judge whether a kernel is right and fast."""
 
 
 for _command in (bench, check, sweep, diff, report, trace, explain, model, info):

@@ -70,26 +70,26 @@ def _scores(shapes: list[tuple[dict[str, float], dict[str, float], list[str]]]) 
     return Scores(median(errors), median(on_quickest), mean(firsts), mean(fives), max(fives))
 
 
-def score_triton(cases: Sequence[Case], classic: bool = False) -> Scores:
+def score_triton(cases: Sequence[Case], classic: bool = False, gpu: str = GPU) -> Scores:
     predict = _core.predict_classic if classic else _core.predict_blocking
     shapes = []
     for problem, measured, _ in (case for case in cases if case.triton):
         timed = [each for each in BLOCKINGS if each.name in measured]
-        found = {each.name: predict(GPU, problem, each) for each in timed}
+        found = {each.name: predict(gpu, problem, each) for each in timed}
         predicted = {name: each["predicted_ms"] for name, each in found.items() if each}
-        ranking = [each.blocking.name for each in rank(GPU, problem, timed, classic)]
+        ranking = [each.blocking.name for each in rank(gpu, problem, timed, classic)]
         shapes.append((measured, predicted, ranking))
     return _scores(shapes)
 
 
-def score_tilings(cases: Sequence[Case]) -> Scores:
+def score_tilings(cases: Sequence[Case], gpu: str = GPU) -> Scores:
     shapes = []
     for problem, _, measured in (case for case in cases if case.tilings):
         predicted = {
-            name: _core.predict_tiling(GPU, problem, tiling_of(name))["predicted_ms"]
+            name: _core.predict_tiling(gpu, problem, tiling_of(name))["predicted_ms"]
             for name in measured
         }
-        planned, _ = _core.predict_plan(GPU, problem)  # so that ties fall as they do in a call
+        planned, _ = _core.predict_plan(gpu, problem)  # so that ties fall as they do in a call
         ranking = sorted(predicted, key=lambda name: (predicted[name], not _is_same(name, planned)))
         shapes.append((measured, predicted, ranking))
     return _scores(shapes)
@@ -99,14 +99,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, default=RECORDED, help="from record.py")
     parser.add_argument("--fitting", action="store_true", help="not the held-out shapes")
+    parser.add_argument("--gpu", default=GPU, help="the preset that they were recorded on")
     options = parser.parse_args()
     cases = load(not options.fitting, options.files)
     rows = {}
     if any(case.triton for case in cases):
-        rows["Triton, membench"] = score_triton(cases)
-        rows["Triton, classic"] = score_triton(cases, classic=True)
+        rows["Triton, membench"] = score_triton(cases, gpu=options.gpu)
+        rows["Triton, classic"] = score_triton(cases, classic=True, gpu=options.gpu)
     if any(case.tilings for case in cases):
-        rows["membench.matmul"] = score_tilings(cases)
+        rows["membench.matmul"] = score_tilings(cases, options.gpu)
     print(f"{len(cases)} {'fitting' if options.fitting else 'held-out'} shapes, in %")
     print(" " * 16, *(field.replace("_", " ") for field in Scores._fields), sep="  ")
     for name, scores in rows.items():
