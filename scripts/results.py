@@ -29,21 +29,25 @@ COMMANDS = {
     "sweep": "sweep",
     "fused": "bench fused",
     "transpose": "bench fused --op transpose --dtype float32 --variant all --backend membench copy",
-    "widths": f"{_ROWS} --width 128 256 768 1000 4097 262144 --backend membench torch copy "
+    "widths": f"{_ROWS} --width 128 256 768 1000 4097 12288 262144 --backend membench torch copy "
     "--iterations 12",
     "training": "bench training",
     "training_widths": "bench training --op layer_norm rms_norm add_layer_norm add_rms_norm "
     "--width 768 16384 --backend membench compiled liger copy",
+    "small_step": "bench training --op rms_norm --rows 8 --width 768 --timer call --backend "
+    "membench torch liger",
     "matmul": "bench matmul",
     "square": "bench matmul --shape 4096",
     "skinny": "bench matmul --part linear --shape 1x4096x4096 16x1024x4096 16x4096x14336 "
     "16x14336x4096 1024 768x768x8192 128x128x65536",
+    "one_row": "bench matmul --shape 1x50257x768",
     "float32": "bench matmul --shape 4096 --dtype float32",
     "layers": "bench matmul --part training head tf32",
     "attention": "bench attention",
     "attention_backward": "bench attention --part backward --dim all",
     "decode": "bench decode",
-    "models": "bench models",
+    "decode_cold": "bench decode --part products --timer cold",
+    "models": "bench models --iterations 5",
     "attention_variants": "bench attention --part full causal --seq 4096 --dim all --variant mma "
     "wgmma --backend membench flash cudnn",
     "sizes": "bench primitives --dtype all --numel 1M 16M 256M --timer steady cold --iterations 20",

@@ -188,6 +188,7 @@ def test_in_place_work_that_stops_after_a_while(normal):
     assert_caught("differ", torch.Tensor.neg_, candidate, normal(3000))
 
 
+@pytest.mark.alone  # on a busy machine the thread may be in time, and then its results are right
 @pytest.mark.parametrize("numel", [3000, 2**19])
 def test_a_background_thread(normal, numel):
     jobs = queue.Queue()
