@@ -1,4 +1,4 @@
-// A product, and on its way out a sum, swiglu or that one's gradient, with the bits of two kernels.
+// A product, and on its way out a sum, swiglu or swiglu's gradient, with the bits of two kernels.
 //
 // The product never makes the trip to memory and back, and the other arrays' trips hide behind the
 // next tile: TMA brings a slab of each, a warp maps them in place, and TMA takes them away.
@@ -45,8 +45,7 @@ struct MappingOutbox {
     uint32_t words[slabs * slab_words];
     mb_tile first;
     int sent = slabs;
-    int square =
-        -1; // of the slab in hand, that is to be mapped next; -1 if none has been asked for
+    int square = -1; // to be mapped next, of the slab in hand; -1 until that is asked for
     uint32_t lap = 0;
 
     __device__ static uint64_t *own_barrier() {

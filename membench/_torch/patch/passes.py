@@ -63,8 +63,8 @@ class _Pass:
         return _cast(x, self.form.dtype)
 
     def tensor(self, name: str) -> Any:
-        """Cast once, and kept so. Those of q, k and v are joined for each use: a product of all
-        three is quicker than the copy, and to keep that would undo a model's sharding."""
+        """Cast once, and kept so. Those of q, k and v are joined, since one product saves more than
+        the copy costs. That copy is not kept, which would undo a model's sharding."""
         if name in self.kept:
             self.kept[name] = _cast(self.kept[name], self.form.dtype)
         elif name.startswith("qkv") and name.replace("qkv", "q") in self.kept:
