@@ -4,8 +4,9 @@
 
 namespace mb {
 
+// It only waits for loads, so it asks for a full SM. Some other cards hold fewer threads.
 template <typename T>
-__global__ void __launch_bounds__(256, 8) multiply_naively(const Product<T> p) {
+__global__ void __launch_bounds__(256, MB_HAS_WGMMA ? 8 : 4) multiply_naively(const Product<T> p) {
     const mb_tile own =
         moved(p.corner(blockIdx.x), threadIdx.x / p.tiling.columns, threadIdx.x % p.tiling.columns);
     wait_for_previous_kernel();
