@@ -63,7 +63,8 @@ static int append(mb_operands *operands, PyObject *object, const char *name) {
     array->read_only = array->shapeless = false;
     array->absent = !object;
     array->data = NULL;
-    array->numel = 0;
+    array->numel = array->ndim = 0;
+    array->contiguous = true; /* so that one that is absent reads as an empty array */
     return index;
 }
 
