@@ -18,11 +18,13 @@ struct Sheet {
         return values[step][Swizzled ? index ^ 4 * step : index];
     }
 
-    // Two runs of four, `gap` apart.
+    // Two runs of four, `gap` apart. A gap of 32 is past the swizzle, so one address serves both.
     __device__ void read(float (&eight)[8], int step, int index, int gap) {
 #pragma unroll
         for (int run = 0; run < 2; run++) {
-            const float4 four = reinterpret_cast<const float4 &>(at(step, index + run * gap));
+            const float &first =
+                gap == 32 ? (&at(step, index))[32 * run] : at(step, index + run * gap);
+            const float4 four = reinterpret_cast<const float4 &>(first);
             memcpy(eight + 4 * run, &four, sizeof four);
         }
     }
@@ -34,15 +36,24 @@ struct Share {
     static constexpr int count = side * depth / tile_threads;
     static constexpr int line = AlongK ? depth : side, pass = tile_threads / line;
     const int row = threadIdx.x / line, column = threadIdx.x % line;
+    Matrix<T> rest; // from this thread's next value on
     T values[count];
 
-    __device__ void fetch(const Matrix<T> &from, int first, int first_step) {
-        const int top = (AlongK ? first : first_step) + row;
-        const int left = (AlongK ? first_step : first) + column;
-        const T *source = from.data + top * from.stride + left;
+    __device__ Share(const Matrix<T> &from, int first) : rest(from) {
+        skip(row + (AlongK ? first : 0), column + (AlongK ? 0 : first));
+    }
+
+    __device__ void skip(int rows, int columns) {
+        rest.data += rows * rest.stride + columns;
+        rest.rows -= rows, rest.columns -= columns;
+    }
+
+    __device__ void fetch_next() {
 #pragma unroll
-        for (int i = 0; i < count; i++, source += pass * from.stride)
-            values[i] = top + i * pass < from.rows && left < from.columns ? *source : T{};
+        for (int i = 0; i < count; i++)
+            values[i] =
+                i * pass < rest.rows && rest.columns > 0 ? rest.data[i * pass * rest.stride] : T{};
+        skip(AlongK ? 0 : depth, AlongK ? depth : 0);
     }
 
     template <typename Sheet>
@@ -62,31 +73,32 @@ __global__ void __launch_bounds__(tile_threads, 2) multiply_tiles(const Product<
     const mb_tile corner = p.corner(blockIdx.x);
     const int warp = threadIdx.x / 32, lane = lane_index();
     const int top = warp / 4 * 64 + lane / 4 * 4, left = warp % 4 * 32 + lane % 4 * 4;
-    Share<T, true> a_share;
-    Share<T, !BAlongN> b_share;
-    const Matrix<T> a_rows = General ? p.a_of(corner.batch) : p.a_lines;
-    const Matrix<T> b_rows = General ? p.b_of(corner.batch) : p.b_lines;
+    Share<T, true> a_share(General ? p.a_of(corner.batch) : p.a_lines, corner.row);
+    Share<T, !BAlongN> b_share(General ? p.b_of(corner.batch) : p.b_lines, corner.column);
     float sums[8 * 8] = {};
 
     wait_for_previous_kernel();
-    a_share.fetch(a_rows, corner.row, 0);
-    b_share.fetch(b_rows, corner.column, 0);
+    a_share.fetch_next();
+    b_share.fetch_next();
     int turn = 0;
     const auto multiply = [&](int from, int to) {
         for (int done = from; done < to; done += depth, turn ^= 1) {
             a_share.put(a_sheets[turn]);
             b_share.put(b_sheets[turn]);
             __syncthreads();
-            a_share.fetch(a_rows, corner.row, done + depth);
-            b_share.fetch(b_rows, corner.column, done + depth);
+            a_share.fetch_next();
+            b_share.fetch_next();
 #pragma unroll
             for (int step = 0; step < depth; step++) {
                 float a[8], b[8];
                 a_sheets[turn].read(a, step, top, 32);
                 b_sheets[turn].read(b, step, left, 16);
+                // To and fro, so that each FMA shares an operand with the one before.
 #pragma unroll
-                for (int i = 0; i < 64; i++)
+                for (int j = 0; j < 64; j++) {
+                    const int i = j / 8 % 2 ? j ^ 7 : j;
                     sums[i] = fmaf(a[i / 8], b[i % 8], sums[i]);
+                }
             }
         }
     };
