@@ -8,10 +8,21 @@
 
 namespace mb {
 
+struct MapsWithOut : Maps {
+    CUtensorMap out;
+    bool has_out;
+
+    __device__ void prefetch() const {
+        Maps::prefetch();
+        if (has_out)
+            prefetch_map(out);
+    }
+};
+
 // A warp's 16 rows of the last tile.
 template <typename T, int Columns>
 struct Outbox {
-    using Maps = mb::Maps;
+    using Maps = MapsWithOut;
     static constexpr bool activates = true;
     static constexpr int slabs = Columns / 64;
     const uint32_t buffers;
@@ -70,7 +81,7 @@ struct Outbox {
 // The same for floats, of which the registers can hold back only half.
 template <int Columns>
 struct Outbox<float, Columns> {
-    using Maps = mb::Maps;
+    using Maps = MapsWithOut;
     static constexpr bool activates = true;
     static constexpr int slabs = Columns / 64, held = slabs / 2;
     const uint32_t buffers;

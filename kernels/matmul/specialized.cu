@@ -10,7 +10,7 @@ namespace mb {
 
 // TMA stores a slab as one box, so a slab must not straddle two heads or two sequences.
 template <typename T>
-cudaError_t describe_output(Maps &maps, const Product<T> &p) {
+cudaError_t describe_output(MapsWithOut &maps, const Product<T> &p) {
     maps.has_out = sizeof(T) == 2 && p.out_in_packs &&
                    (p.dim == p.n || p.dim % MB_PANEL_WIDTH == 0) &&
                    (p.seq == p.m || p.seq % slab_rows == 0);
@@ -54,7 +54,7 @@ int mb_launch_matmul_specialized(const mb_plan *plan, void *workspace, void *str
         using T = decltype(element);
         const Product<T> product(*plan);
         const Parts parts(product, workspace);
-        Maps maps;
+        MapsWithOut maps;
         cudaError_t error = describe_inputs(maps, product);
         if (!error)
             error = describe_output(maps, product);

@@ -173,10 +173,7 @@ __global__ void __launch_bounds__(2 * Rows + warpgroup_threads, 1)
     if (warp == 0) {
         ring.init(p.tiling.stages, consumer_warps * block.cluster);
     } else if (threadIdx.x == 32) {
-        prefetch_map(maps.a);
-        prefetch_map(maps.b);
-        if (maps.has_out)
-            prefetch_map(maps.out);
+        maps.prefetch();
     }
     __syncthreads();
     if (block.cluster > 1) {

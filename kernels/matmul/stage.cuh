@@ -13,8 +13,12 @@
 namespace mb {
 
 struct Maps {
-    CUtensorMap a, b, out;
-    bool has_out;
+    CUtensorMap a, b;
+
+    __device__ void prefetch() const {
+        prefetch_map(a);
+        prefetch_map(b);
+    }
 };
 
 // Blocks side by side in a cluster need the same rows of a, and stacked ones the same columns of b.
