@@ -93,3 +93,15 @@ def test_slices_of_one_projection_may_be_turned_in_place_unless_they_meet():
         assert is_taken == (not numpy.shares_memory(q, k)) if gap == 48 else not is_taken
         taken += is_taken
     assert taken
+
+
+@pytest.mark.parametrize("name", ["k", "v"])
+def test_q_is_rotated_in_place_so_it_must_not_overlap_what_is_cached(name):
+    q, k, v = torch.ones(2, 1, 6, 8).transpose(1, 2).split(2, 1)
+    table, caches = torch.ones(1, 1, 8), torch.ones(2, 2, 2, 5, 8)
+    rest = torch.zeros(2, 2, dtype=torch.int32), *caches
+    with pytest.raises(_core.DeviceError):  # the last check of all
+        _core._rope_into_cache(q, k, table, table, v, *rest)
+    k, v = (q, v) if name == "k" else (k, q)
+    with pytest.raises(ValueError, match=f"q overlaps {name}"):
+        _core._rope_into_cache(q, k, table, table, v, *rest)

@@ -105,7 +105,6 @@ static mb_status check_cache(const mb_array *inputs, const mb_array *cache) {
     return mb_require_distinct_elements(cache);
 }
 
-/* q, k and v are slices of one projection, which interleave, so their places are not compared. */
 static mb_status check_caching(const mb_call *call) {
     const mb_array *inputs = call->inputs;
     MB_TRY(check_inputs(call));
@@ -113,6 +112,8 @@ static mb_status check_caching(const mb_call *call) {
     MB_TRY(mb_alike(inputs + K, inputs + V));
     MB_TRY(mb_same_device(inputs, inputs + V));
     MB_TRY(mb_validate_rows(inputs + V));
+    for (int k = K; k <= V; k++)
+        MB_TRY(mb_require_own_place(inputs + k, inputs + Q));
     MB_TRY(mb_validate_key_range(inputs + Q, inputs + KEY_RANGE));
     MB_TRY(check_cache(inputs, inputs + KEY_CACHE));
     return check_cache(inputs, inputs + VALUE_CACHE);
