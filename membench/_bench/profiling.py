@@ -120,8 +120,6 @@ def _launches_by_label(export: Path) -> dict[str, list[dict[str, Any]]]:
     try:
         records = [record_of(analysis) for analysis in read_profile(export)]
     except BadInput as error:
-        if "no kernels were profiled" in str(error):
-            raise Unavailable("ncu saw no kernel, and a memcpy has no counters") from None
         raise Unavailable(str(error).removeprefix(f"{export}: ")) from None
     if len(labels) != len(records) or not all(labels):
         raise Unavailable("ncu's export does not name each launch's NVTX range: upgrade ncu")
@@ -140,7 +138,7 @@ def _failure(status: int | None, export: Path, printed: Path) -> str | None:
             if path == printed or line.startswith("=="):
                 failure.take(line)
     if status == Exit.FINE and not failure.errors:
-        return None
+        return "ncu saw no kernel, and a memcpy has no counters" if failure.saw_no_kernel else None
     return failure.cause(f"ncu ended with status {status}")
 
 

@@ -6,7 +6,7 @@ from membench._analysis.contrast import against
 from membench._analysis.limits import completed
 from membench._base.units import brief, counted, some_of
 from membench._record.row import Row
-from membench._show.sentences import cost_lines, speedup_text, warning_lines
+from membench._show.sentences import caveat_lines, cost_lines, fault_lines, speedup_text
 from membench._show.tables import results_table, size_text
 from membench._show.terminal import Terminal, printable
 
@@ -40,11 +40,10 @@ def show_candidate(terminal: Terminal, rows: Sequence[Row]) -> None:
     for row in (row for row in rows if row.kernels):
         names = (brief(name, _KERNEL_CHARACTERS) for name in row.kernels)
         terminal.show(f"{row.backend} ran {some_of(names, _KERNELS)}")
-    for line in warning_lines(rows):
-        if line.startswith("! wrong"):  # unwrapped, so that its command can be pasted
-            terminal.line(printable(line))
-        else:
-            terminal.show(line, "yellow")
+    for line in fault_lines(rows):
+        terminal.line(printable(line))  # unwrapped, so that its command can be pasted
+    for line in caveat_lines(rows):
+        terminal.show(line, "yellow")
     for line in (own.log or "").splitlines()[-_LOG_LINES:] if own.is_wrong else ():
         terminal.line(f"  | {printable(line[:200])}")
 

@@ -1,6 +1,6 @@
 """The sentences that go with a table of results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from membench._analysis.cases import Repeats
 from membench._analysis.contrast import contrast
@@ -69,17 +69,28 @@ def cost_lines(results: Sequence[Row]) -> list[str]:
     return [f"{what}: {', '.join(figures)}" for what, figures in lines.items() if figures]
 
 
-def warning_lines(results: Sequence[Row]) -> list[str]:
-    """Each warning once, naming its rows unless it holds for all that were timed."""
+def _each_once(results: Sequence[Row], remarks_of: Callable[[Row], Iterable[str]]) -> list[str]:
+    """Each remark names its rows, unless it holds for all."""
     named: dict[str, list[str]] = {}
     for result in results:
-        fault = [f"wrong: {result.correctness.fault}"] if result.is_wrong else []
-        for warning in (*fault, *result.warnings):
-            named.setdefault(warning, []).append(label_of(result, results))
+        for remark in remarks_of(result):
+            named.setdefault(remark, []).append(label_of(result, results))
     return [
-        f"! {warning}" + (f" ({', '.join(who)})" if len(who) < len(results) else "")
-        for warning, who in named.items()
+        f"! {remark}" + (f" ({', '.join(who)})" if len(who) < len(results) else "")
+        for remark, who in named.items()
     ]
+
+
+def fault_lines(results: Sequence[Row]) -> list[str]:
+    return _each_once(results, lambda x: [f"wrong: {x.correctness.fault}"] if x.is_wrong else [])
+
+
+def caveat_lines(results: Sequence[Row]) -> list[str]:
+    return _each_once(results, lambda result: result.warnings)
+
+
+def warning_lines(results: Sequence[Row]) -> list[str]:
+    return fault_lines(results) + caveat_lines(results)
 
 
 def repeat_lines(repeats: Repeats) -> list[str]:

@@ -7,11 +7,12 @@ from membench._profile.ncu.names import DURATION
 
 _ERROR = "==ERROR=="
 _DENIED = "ERR_NVGPUCTRPERM "
+_NO_KERNELS = "No kernels were profiled"
 _UNNAMED = 'no launches found: it names metrics, but a table needs a "Kernel Name" column too'
 _CLUES = {  # the first that a log holds is its most likely cause
     _DENIED: "ncu had no permission to read the counters (ERR_NVGPUCTRPERM): run it as root, or "
     "load the driver with NVreg_RestrictProfilingToAdminUsers=0; a container needs SYS_ADMIN",
-    "No kernels were profiled": "ncu says that no kernels were profiled: check its --kernel-name "
+    _NO_KERNELS: "ncu says that no kernels were profiled: check its --kernel-name "
     "filter, and add --target-processes all if a child process launches them",
     "==PROF== Report:": "this is ncu's log: the launches are in the .ncu-rep file that it names",
     **dict.fromkeys("\0\1", f"no launches found: the file is binary; {EXPECTED}"),
@@ -39,6 +40,10 @@ class Failure:
             self.before.append(f"Before that, the program said: {words}")
         elif len(self.errors) < _MAX_LINES:
             self.errors[words] = None
+
+    @property
+    def saw_no_kernel(self) -> bool:
+        return _NO_KERNELS in self.clues
 
     def cause(self, ending: str = "") -> str:
         """`ending` says how ncu failed, where that is known."""
