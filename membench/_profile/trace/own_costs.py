@@ -4,19 +4,13 @@ import math
 from typing import Any
 
 from membench import _core
+from membench._base.operators import argument_names, writing_name
 from membench._profile.trace.cost import Cost, table_cost
 from membench._profile.trace.product_costs import attention_backward_flops
 from membench._profile.trace.tensors import Operands
 
 _PREFIX = "membench::"
-# A call with `out` runs as a private operator, which takes the list of outputs first.
-OPS_OF_WRITERS = {f"{_PREFIX}_{op.removeprefix('_')}_into": _PREFIX + op for op in _core.ALL_OPS}
-# The places of `key_range`, `causal` and `aligns_last`.
-_ATTENTION = {
-    "attention": (8, 3, 9),
-    "_attention_saving": (3, 4, 8),
-    "_attention_backward": (3, 8, 12),
-}
+OPS_OF_WRITERS = {_PREFIX + writing_name(op): _PREFIX + op for op in _core.ALL_OPS}
 
 
 def _described(op: str, given: Operands, inputs: int, **settings: Any) -> Cost:
@@ -40,7 +34,8 @@ def qkv(name: str, given: Operands) -> Cost:
 
 
 def attention(name: str, given: Operands) -> Cost | None:
-    key_range, causal, last = _ATTENTION[name.removeprefix(_PREFIX)]
+    names = argument_names(name.removeprefix(_PREFIX))
+    key_range, causal, last = map(names.index, ("key_range", "causal", "aligns_last"))
     if key_range in given.tensors or causal not in given.values:
         return None
     cost = _described(

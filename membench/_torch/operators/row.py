@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from membench import _core
+from membench._base.operators import argument_names, writing_name
 from membench._torch.settings import allows_tf32
 
 
@@ -30,19 +31,19 @@ class Row:
         self.inputs = [*self.facts["input_names"]]
         kinds = dict.fromkeys(self.inputs, "Tensor")
         kinds.update(zip(self.facts["setting_names"], self.facts["setting_types"], strict=True))
-        parameters = inspect.signature(self.kernel).parameters.values()
-        own = [one for one in parameters if one.name in kinds]
-        self.kinds = {one.name: kinds[one.name] for one in own}  # in the operator's order
+        parameters, names = inspect.signature(self.kernel).parameters, argument_names(name)
+        self.kinds = {n: kinds[n] for n in names if n in kinds}  # in the operator's order
         self.keywords = [*inspect.signature(getattr(_core, name)).parameters]  # of the function
-        self.required = [one.name for one in parameters if one.default in (one.empty, ...)]
-        self.nullable = [one.name for one in parameters if one.default is None]
+        self.required = [n for n, one in parameters.items() if one.default in (one.empty, ...)]
+        self.nullable = [n for n, one in parameters.items() if one.default is None]
         self.is_private = name.startswith("_")
-        self.writing_name = f"_{name.removeprefix('_')}_into"
+        self.writing_name = writing_name(name)
         if "tf32" in kinds:
             self.kernel = partial(_following_torch, self.kernel)
-        declared = [_declaration(kinds[one.name], one) for one in own]
-        declared.insert(sum(one.kind != one.KEYWORD_ONLY for one in own), "*, str? variant=None")
-        self._declared = ", ".join(declared)
+        self._declared = ", ".join(
+            "*, str? variant=None" if n == "variant" else _declaration(kinds[n], parameters[n])
+            for n in names
+        )
 
     @property
     def schema(self) -> str:
@@ -51,7 +52,6 @@ class Row:
 
     @property
     def writing_schema(self) -> str:
-        """Of the private operator that stands for a call with `out`."""
         return f"{self.writing_name}(Tensor(a!)[] out, {self._declared}) -> ()"
 
     def named(self, args: tuple[Any, ...], options: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -1,0 +1,22 @@
+"""What a row of the op table is called as a torch operator, which a trace records too."""
+
+import inspect
+from functools import cache
+
+from membench import _core
+
+
+def writing_name(op: str) -> str:
+    """Of the private operator that stands for a call with `out`, and takes that list first."""
+    return f"_{op.removeprefix('_')}_into"
+
+
+@cache
+def argument_names(op: str) -> tuple[str, ...]:
+    """In order. `variant` is the first that must be given by keyword."""
+    facts = _core.ALL_OPS[op]
+    parameters = inspect.signature(_core.kernel_of(op)).parameters.values()
+    own = [x for x in parameters if x.name in (*facts["input_names"], *facts["setting_names"])]
+    names = [x.name for x in own]
+    names.insert(sum(x.kind != x.KEYWORD_ONLY for x in own), "variant")
+    return tuple(names)
