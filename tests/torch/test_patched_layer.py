@@ -49,15 +49,20 @@ def test_gpt2_s_dropout_after_its_products_has_torch_s_masks(place):
 
 
 @pytest.mark.parametrize("family", ["Llama", "Qwen3"])
+@pytest.mark.parametrize("hidden", [256, 252])
 @pytest.mark.filterwarnings("ignore:.*Profiler clears")
-def test_a_large_layer_s_gate_and_sums_go_into_its_products(family, place, monkeypatch):
+def test_a_large_layer_s_gate_and_sums_go_into_aligned_products(family, hidden, place, monkeypatch):
     monkeypatch.setattr("membench._torch.patch.whole_layer._LEAST_MAPPED", 0)
-    plain, patched, _ = pair_of(family, place)
+    plain, patched, _ = pair_of(family, place, intermediate_size=hidden)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         got = trained(patched, tokens(place))
     assert_alike(got, trained(plain, tokens(place)))
-    fused = {event.name for event in profile.events() if event.name.endswith("after_matmul")}
-    assert len(fused) == 3 * products.is_hopper(patched.device)
+    ops = {event.name.removeprefix("membench::") for event in profile.events()}
+    apart = ops & {"add_rms_norm", "swiglu", "_swiglu_backward"}
+    if not products.is_hopper(patched.device):
+        assert len(apart) == 3
+    else:  # the stand-ins refuse nothing
+        assert apart == ({"swiglu", "_swiglu_backward"} if hidden % 8 and place != "cpu" else set())
 
 
 def test_a_second_derivative_is_refused(place):

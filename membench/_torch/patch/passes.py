@@ -71,14 +71,19 @@ class _Pass:
             return torch.cat([self.tensor(name.replace("qkv", part)) for part in "qkv"])
         return self.kept.get(name)
 
-    def can_map(self, a: Tensor, b: Tensor, *others: Tensor) -> bool:
-        """Whether one kernel can make that product, and combine it with the others."""
-        return (
-            others[0].numel() >= self.form.least_mapped
-            and all(x.dtype is a.dtype and x.is_contiguous() for x in (a, *others))
-            and not any(x.data_ptr() % 16 for x in (a, b, *others))
-            and (b.shape[0] | b.shape[1]) % 8 == 0
-        )
+    def factor(self, linear: str) -> Any:
+        """Its weight, as (inputs, outputs)."""
+        weight = self.tensor(f"{linear}.weight")
+        return weight.t() if self.form.family.has_turned_weights else weight
+
+    def after_product(self, op: str, a: Tensor, b: Tensor, *others: Tensor) -> Any:
+        """That op of the others and a @ b, or None unless one kernel makes it."""
+        if others[0].numel() < self.form.least_mapped or others[0].dtype is not a.dtype:
+            return None
+        try:
+            return self.run[f"_{op}_after_matmul"](a, b, *others)
+        except ValueError:  # it has no kernel for operands that lie so
+            return None
 
     def by_heads(self, x: Tensor) -> Tensor:
         return x.view(*self.tokens, -1, self.form.dim).transpose(1, 2)
@@ -98,10 +103,6 @@ class _Forward(_Pass):
         self.kept[name] = x
         return self.normed(name)
 
-    def factor(self, linear: str) -> Any:
-        weight = self.tensor(f"{linear}.weight")
-        return weight.t() if self.form.family.has_turned_weights else weight
-
     def linear(self, name: str, x: Tensor, has_bias: bool = True) -> Any:
         bias = self.tensor(f"{name}.bias") if has_bias else None
         y = self.run["matmul"](x, self.factor(name), bias)
@@ -113,8 +114,7 @@ class _Forward(_Pass):
         """That op of `other` and the linear part's result, if one kernel can make it."""
         if f"{linear}.bias" in self.kept or self.form.dropouts.get(linear):
             return None
-        operands = x, self.factor(linear), other
-        return self.run[f"_{op}_after_matmul"](*operands) if self.can_map(*operands) else None
+        return self.after_product(op, x, self.factor(linear), other)
 
     def out_and_norm(self, mixed: Tensor, residual: Tensor) -> Any:
         if (total := self.mapped("add", "out", mixed, residual)) is not None:
@@ -189,16 +189,15 @@ class _Backward(_Pass):
     def linear(self, name: str, x: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
         """Finds its weights' gradients, and gives the two factors of its input's."""
         grad, weight, bias = _cast(grad, x.dtype), f"{name}.weight", f"{name}.bias"
-        is_turned = self.form.family.has_turned_weights
         if chance := self.form.dropouts.get(name):
             mask = self.kept[f"{name}.mask"]
             grad = torch.ops.aten.native_dropout_backward(grad, mask, 1 / (1 - chance))
         if weight in self.wanted:
-            left, right = (grad, x) if is_turned else (x, grad)
+            left, right = (grad, x) if self.form.family.has_turned_weights else (x, grad)
             self.found[weight] = self.run["matmul"](left.flatten(0, 1).t(), right.flatten(0, 1))
         if bias in self.wanted and bias not in self.found:
             self.found[bias] = grad.sum((0, 1), dtype=self.kept["first_norm"].dtype)
-        return grad, self.tensor(weight) if is_turned else self.tensor(weight).t()
+        return grad, self.factor(name).t()
 
     def after_norm(self, norm: str, grads: Mapping[str, Tensor], residual: Tensor) -> Any:
         normed = self.kept.get(f"{norm}.result")
@@ -206,10 +205,12 @@ class _Backward(_Pass):
         total: Any = None
         for name, grad in grads.items():
             factors = self.linear(name, normed, grad)
-            if total is not None and self.can_map(*factors, total):
-                total = self.run["_add_after_matmul"](*factors, total)
+            if total is None:
+                total = self.run["matmul"](*factors)
+            elif (added := self.after_product("add", *factors, total)) is not None:
+                total = added
             else:
-                total = self.run["matmul"](*factors, out=total, accumulate=total is not None)
+                self.run["matmul"](*factors, out=total, accumulate=True)
         return self.norm(norm, total, residual)
 
     def hidden(self, grad: Tensor) -> dict[str, Tensor]:
@@ -222,10 +223,8 @@ class _Backward(_Pass):
             )
             return {"up": of_up}
         halves = kept["gate"], kept["up"]
-        if self.can_map(*factors, *halves):
-            of_gate, of_up = run["_swiglu_backward_after_matmul"](*factors, *halves)
-        else:
-            of_gate, of_up = run["_swiglu_backward"](*halves, run["matmul"](*factors))
+        both = self.after_product("swiglu_backward", *factors, *halves)
+        of_gate, of_up = both or run["_swiglu_backward"](*halves, run["matmul"](*factors))
         return {"gate": of_gate, "up": of_up}
 
     def attention(self, grad: Tensor, out: Sequence[Tensor]) -> None:
