@@ -142,19 +142,24 @@ def test_trainer(place, tmp_path):
     assert "Swapped 0 modules" in str(patch)
 
 
-def _losses(family, backend, is_patched=False):
-    """Of 200 steps on the manual's bytes."""
+def _losses(family, seed, backend=SDPBackend.MATH, is_patched=False, is_exact=False):
+    """Of 200 steps on the manual's bytes. If exact, a float32 copy finds the gradients."""
     text = b"".join(path.read_bytes() for path in sorted(ROOT.glob("docs/*.md")))
     windows = torch.tensor([*text], device="cuda").unfold(0, 256, 1)
     sizes = {"hidden_size": 256, "vocab_size": 256, "initializer_range": 0.02}
     model = model_of(family, "cuda", torch.float32 if family == "GPT2" else torch.bfloat16, **sizes)
     patch = membench.patch(model) if is_patched else None
     optimizer, losses = torch.optim.AdamW(model.parameters(), 1e-3, fused=True), []
-    for starts in torch.randint(
-        len(windows), (200, 16), generator=torch.Generator().manual_seed(0)
-    ):
-        with sdpa_kernel(backend), torch.autocast("cuda", torch.bfloat16, family == "GPT2"):
-            loss = model(ids := windows[starts], labels=ids).loss
+    draws = torch.Generator().manual_seed(seed)
+    for starts in torch.randint(len(windows), (200, 16), generator=draws).cuda():
+        batch = dict.fromkeys(("input_ids", "labels"), windows[starts])
+        is_cast = family == "GPT2" and not is_exact
+        with sdpa_kernel(backend), torch.autocast("cuda", torch.bfloat16, is_cast):
+            if is_exact:
+                wide = {name: x.float() for name, x in model.named_parameters()}
+                loss = torch.func.functional_call(model, wide, kwargs=batch).loss
+            else:
+                loss = model(**batch).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -165,15 +170,18 @@ def _losses(family, backend, is_patched=False):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", ["Llama", "GPT2"])
-def test_200_steps_stay_as_close_as_another_attention_back_end_does(family):
-    flash, math = (_losses(family, x) for x in (SDPBackend.FLASH_ATTENTION, SDPBackend.MATH))
-    ours = _losses(family, SDPBackend.MATH, is_patched=True)
-    apart, theirs = ((x - math).abs().mean().item() for x in (ours, flash))
-    print(
-        f"{family}: from {math[0]:.3f} to {math[-1]:.3f}; patched {apart:.5f}, flash {theirs:.5f}"
+def test_200_steps_stay_near_the_plain_and_the_exact_losses(family):
+    """Training is chaotic, so one order of the batches says little."""
+    ways = {}, {"backend": SDPBackend.FLASH_ATTENTION}, {"is_patched": True}, {"is_exact": True}
+    plain, flash, ours, exact = (
+        torch.stack([_losses(family, seed, **way) for seed in range(3)]) for way in ways
     )
-    assert ours[-1] < 0.6 * ours[0]
-    assert apart < 3 * theirs  # each is one draw of a chaotic process
+    gap = torch.nn.functional.l1_loss
+    print(f"from plain: patched {gap(ours, plain):.4f}, flash {gap(flash, plain):.4f}")
+    print(f"from exact: patched {gap(ours, exact):.4f}, plain {gap(plain, exact):.4f}")
+    assert (ours[:, -1] < 0.6 * ours[:, 0]).all()
+    assert gap(ours, plain) < 3 * gap(flash, plain)
+    assert gap(ours, exact) < 2 * gap(plain, exact)
 
 
 def _is_online(name):
