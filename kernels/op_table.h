@@ -42,7 +42,7 @@ MB_OP(MB_SOFTMAX, mb_launch_softmax, "softmax", "Compute the softmax along the l
       .backward = "_softmax_backward", .autocasts_to_float32 = true)
 MB_OP(MB_BIAS_GELU, mb_launch_bias_gelu, "bias_gelu",
       "Compute gelu(x + bias), exactly or in the tanh form.",
-      ROWWISE, INPUTS(ARRAY("x"), BIAS(REQUIRED)), OUT,
+      ROWWISE, INPUTS(ARRAY("x"), BIAS(REQUIRED)), OUT, .has_independent_columns = true,
       .settings = {MB_APPROXIMATE}, .flops_per_element = 6, .backward = "_bias_gelu_backward")
 MB_OP(MB_TRANSPOSE, mb_launch_transpose, "transpose",
       "Copy x with its last axis moved to the front.", TRANSPOSING, UNARY)
@@ -88,7 +88,7 @@ MB_OP(MB_SOFTMAX_BACKWARD, mb_launch_softmax_backward, "_softmax_backward", BACK
       ROWWISE, INPUTS(ARRAY("result"), ARRAY("grad")), OUTPUTS(ARRAY("x")), .flops_per_element = 4)
 MB_OP(MB_BIAS_GELU_BACKWARD, mb_launch_bias_gelu_backward, "_bias_gelu_backward", BACKWARD,
       ROW_GRADIENT, INPUTS(ARRAY("x"), ARRAY("grad"), BIAS(REQUIRED)),
-      OUTPUTS(ARRAY("x"), BIAS(REQUIRED)),
+      OUTPUTS(ARRAY("x"), BIAS(REQUIRED)), .has_independent_columns = true,
       .settings = {MB_APPROXIMATE, MB_COLUMN_SUMS}, .flops_per_element = 12)
 MB_OP(MB_SWIGLU_BACKWARD, mb_launch_gated_backward, "_swiglu_backward", BACKWARD,
       POINTWISE, INPUTS(ARRAY("gate"), ARRAY("up"), ARRAY("grad")), OUTPUTS(ARRAY("gate"), ARRAY("up")),
@@ -127,13 +127,13 @@ MB_OP(MB_NORMED_MATMUL, mb_launch_product, "_normed_matmul",
       .settings = {MB_EPS, MB_GATED, MB_CONSTANT_B}, .default_scalar = 1e-6)
 MB_OP(MB_ADD_AFTER_MATMUL, mb_launch_mapped_product, "_add_after_matmul",
       "Give other + a @ b, of the rounded product. It is private.",
-      MAPPING, INPUTS(ARRAY("a"), ARRAY("b"), ARRAY("other")), OUT)
+      MAPPING(MB_EITHER_WAY), INPUTS(ARRAY("a"), ARRAY("b"), ARRAY("other")), OUT)
 MB_OP(MB_SWIGLU_AFTER_MATMUL, mb_launch_mapped_product, "_swiglu_after_matmul",
       "Give up = a @ b, and swiglu(gate, up). b is a Linear weight, transposed. It is private.",
-      MAPPING, INPUTS(ARRAY("a"), ARRAY("b"), ARRAY("gate")), TWO_OUT)
+      MAPPING(MB_ALONG_K), INPUTS(ARRAY("a"), ARRAY("b"), ARRAY("gate")), TWO_OUT)
 MB_OP(MB_SWIGLU_BACKWARD_AFTER_MATMUL, mb_launch_mapped_product, "_swiglu_backward_after_matmul",
       "Give the gradients of gate and up, where a @ b is that of their swiglu. It is private.",
-      MAPPING, INPUTS(ARRAY("a"), ARRAY("b"), ARRAY("gate"), ARRAY("up")), TWO_OUT)
+      MAPPING(MB_ACROSS_K), INPUTS(ARRAY("a"), ARRAY("b"), ARRAY("gate"), ARRAY("up")), TWO_OUT)
 MB_OP(MB_QKV, mb_launch_product, "qkv",
       "Project x, which is (batch, seq, d), as Linear(d, 3 * d) does, and give q, k and v, each "
       "\n(batch, heads, seq, dim). They are the slices of one array, which is out if that is given."

@@ -32,6 +32,8 @@ enum {
     MB_STREAMED_ROWS = 16, /* of a at most, and of the weights in a block */
     MB_STREAMED_THREADS = 256,
     MB_STREAMED_LINE_BYTES = 256, /* of a row, that a warp takes at a time */
+    MB_STREAMED_COLUMNS = 120,    /* of a row-major b in a block: a line, less a pack */
+    MB_STREAMED_ACROSS_STAGES = 2,
 };
 
 #define MB_MAX_TMA_STRIDE (INT64_C(1) << 38)
@@ -57,6 +59,12 @@ typedef struct {
     bool in_packs; /* every line starts on one */
     bool aligned;  /* and none overlap, so TMA can read them */
 } mb_factor;
+
+typedef enum { MB_EITHER_WAY, MB_ALONG_K, MB_ACROSS_K } mb_direction;
+
+MB_SHARED bool mb_lies(mb_factor factor, mb_direction direction) {
+    return direction == MB_EITHER_WAY || factor.along_k == (direction == MB_ALONG_K);
+}
 
 /* out = activation(a b + bias) for each of a batch, where a is m by k and b is k by n. */
 typedef struct {

@@ -169,6 +169,8 @@ def products(device: int) -> Cases:
     for index, tile in enumerate(TILES):
         cluster = ("2x1", "1x2")[index % 2]
         yield matmul(device, (136, 264, 72), "bfloat16", ALIGNED, f"multicast:{tile}:{cluster}")
+    for rows, offsets in [(3, ALIGNED), (11, APART)]:
+        yield matmul(device, (rows, 251, 523), "bfloat16", offsets, "streamed")
     # More steps than there are stages, and more tiles than there are processors.
     yield matmul(device, (8, 8, 840), "bfloat16", ALIGNED, "persistent:64x64")
     yield matmul(device, (8, 64 * 140, 8), "bfloat16", ALIGNED, "persistent:64x64")

@@ -29,7 +29,7 @@ struct BiasGeluGradient {
 int mb_launch_bias_gelu_backward(const mb_plan *plan, void *workspace, void *stream) {
     using namespace mb;
     return with_narrow_dtype(plan->work.dtype, [&](auto element) {
-        const GradientOperands<decltype(element)> args(*plan, workspace);
+        const GradientOperands<decltype(element)> args(*plan, workspace, /*is_norm=*/false);
         return plan->work.scalar != 0
                    ? launch_row_gradient<BiasGeluGradient<true>>(*plan, args, stream)
                    : launch_row_gradient<BiasGeluGradient<false>>(*plan, args, stream);

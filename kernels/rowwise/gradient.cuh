@@ -31,13 +31,12 @@ struct GradientOperands {
     mb_row_split split;
     float scalar, inverse_width;
 
-    GradientOperands(const mb_plan &plan, void *workspace)
-        : in{}, starts{}, evenly_spaced(true),
-          weight(plan.work.op == MB_BIAS_GELU_BACKWARD ? plan.work.bias : plan.work.weight),
+    GradientOperands(const mb_plan &plan, void *workspace, bool is_norm)
+        : in{}, starts{}, evenly_spaced(true), weight(is_norm ? plan.work.weight : plan.work.bias),
           wide_weights(plan.work.rowwise.wide_weights), out(static_cast<T *>(plan.work.out[0])),
           rows(plan.work.numel / plan.work.width), width(plan.work.width), split(plan.rows),
           scalar(float(plan.work.scalar)), inverse_width(1 / float(width)) {
-        for (int k = 0; k < MB_WHOLE_INPUTS - (plan.work.op == MB_BIAS_GELU_BACKWARD); k++) {
+        for (int k = 0; k < MB_WHOLE_INPUTS - !is_norm; k++) {
             in[k] = static_cast<const T *>(plan.work.in[k]);
             starts[k] = plan.work.rowwise.rows[k];
             evenly_spaced &= !starts[k].lengths[0];

@@ -118,7 +118,7 @@ cudaError_t launch_norm_gradient(const mb_plan &plan, void *workspace, void *str
     static_assert(sizeof(typename Op::Terms) == MB_ROW_TERMS_BYTES);
     return with_narrow_dtype(plan.work.dtype, [&](auto element) {
         using T = decltype(element);
-        const GradientOperands<T> args(plan, workspace);
+        const GradientOperands<T> args(plan, workspace, Op::is_norm);
         const auto first = plan.rows.ragged ? row_terms<Op, T, false> : row_terms<Op, T, true>;
         const Shape each_row{unsigned(args.rows), MB_GRADIENT_THREADS, 0, plan.dependent_launch};
         const cudaError_t error =

@@ -74,6 +74,17 @@ static void test_products_fit_each_gpu(void) {
                                     rung < 0 ? MB_FASTEST : mb_ops[MB_MATMUL].on_gpu->rungs[rung]);
 }
 
+static void test_a_misaligned_row_major_weight_is_streamed(void) {
+    for (int g = 0; g < GPU_COUNT; g++) {
+        for (int i = 0; gpus[g] != &t4 && i < LENGTHS - 1; i++) {
+            mb_work work = product_of(16, 50257, lengths[i], MB_BFLOAT16, false);
+            work.product.b = (mb_factor){.stride = work.product.n};
+            expect_product_fits(gpus[g], work, MB_STREAMED);
+            EXPECT(planned(gpus[g], work, MB_FASTEST) == MB_STREAMED);
+        }
+    }
+}
+
 static void test_the_planner_falls_back(void) {
     const mb_work good = product_of(4096, 4096, 4096, MB_FLOAT16, true);
     const mb_work wide = product_of(4096, 4096, 4096, MB_FLOAT32, true);
@@ -278,6 +289,7 @@ int main(void) {
     test_attention_s_other_kernels_fit_each_gpu();
     test_early_keys_go_first_in_each_band();
     test_products_fit_each_gpu();
+    test_a_misaligned_row_major_weight_is_streamed();
     test_the_planner_falls_back();
     test_a_named_tiling_is_kept();
     test_bands_visit_each_tile_once();

@@ -155,10 +155,10 @@ def test_long_sums_of_positive_terms(variant):
     for dtype in dtypes_of(variant)[1:]:
         a, b = (torch.rand(16, k, device="cuda").div_(16).to(dtype) for _ in "ab")
         exact = exact_product(a, b.T)
-        ours, theirs = ((x / exact - 1) for x in (matmul(a, b.T, variant=variant), a @ b.T))
-        assert ours.abs().max() <= max(2 * theirs.abs().max(), torch.finfo(dtype).eps, 2**-18), (
-            dtype
-        )
+        allowed = max(2 * (a @ b.T / exact - 1).abs().max(), torch.finfo(dtype).eps, 2**-18)
+        for factor in (b.T, b.T.contiguous()):
+            error = matmul(a, factor, variant=variant) / exact - 1
+            assert error.abs().max() <= allowed, (dtype, factor.stride())
 
 
 @on([None, "swizzled", "pipelined"])
@@ -203,28 +203,52 @@ def test_a_few_rows(variant, constant_b):
         torch.cuda.synchronize()
         got = guarded_product(case, a, b, *epilogue, variant=variant, constant_b=constant_b)
         assert_close(got, case, a, b, *epilogue)
-    for n in (136, 137, 137):  # neither can be streamed, and the copy of an odd one is not constant
+    for n in (136, 137, 137):  # the copy of an odd one is not constant
         a, b = integers(3, 1000), integers(1000, n)
         torch.cuda.synchronize()
         torch.cuda._sleep(products.DELAY)
         assert_exact(matmul(a, b, variant=variant, constant_b=constant_b), n, a, b)
 
 
+@on(["streamed", None])
+def test_a_few_rows_read_a_row_major_weight_wherever_its_rows_start(variant):
+    shapes = [(2, 3), (119, 7), (120, 128), (121, 129), (247, 1100), (4099, 521), (50_257, 136)]
+    dtypes, places = itertools.cycle(HALVES), itertools.cycle([*PLACES, torch.clone, torch.clone])
+    for m, (n, k) in itertools.product([1, 3, 8, 9, 16], shapes):
+        draw = partial(integers, dtype=next(dtypes))
+        a, b, bias = next(places)(draw(m, k)), next(places)(draw(k, n)), draw(n)
+        case = f"{m} x {n} x {k} {a.dtype}, strides {b.stride()}"
+        got = guarded_product(case, a, b, bias, "relu", variant=variant)
+        assert_exact(got, case, a, b, bias, "relu")
+        old = draw(m, n)
+        matmul(a, b, out=got.copy_(old), accumulate=True, variant=variant)
+        assert_none(got != (exact_product(a, b) + old).to(a.dtype), case)
+    weight = torch.full((300, 4104), math.nan).to(a)
+    for start in range(8):  # its neighbours in the same packs must not reach the result
+        b = weight.fill_(math.nan)[:, start : start + 4093].copy_(draw(300, 4093))
+        a = draw(2, 300)
+        assert_exact(matmul(a, b, variant=variant), start, a, b)
+    head = planned(draw(1, 768), draw(768, 50_257), variant=variant)
+    assert (head["variant"], head["workspace_bytes"]) == ("streamed", 0)
+
+
 @on(["streamed", "split_k"])
 @pytest.mark.parametrize("constant_b", [False, True])
-def test_a_chain_of_few_rows_waits_for_all_that_is_not_constant(variant, constant_b):
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_a_chain_of_few_rows_waits_for_all_that_is_not_constant(variant, constant_b, is_linear):
     side = 2048
     start, turn = integers(3, side), torch.eye(side).roll(1, 0).to(integers(1))
     here, there, weight = start.clone(), torch.zeros_like(start), turn.clone()
     back = turn.T.contiguous()
-    matmul(here, weight.T, out=there, variant=variant)  # loads the kernel
+    b, way = (weight.T, 1) if is_linear else (weight, -1)
+    matmul(here, b, out=there, variant=variant)  # loads the kernel
     torch.cuda._sleep(products.DELAY)  # so that the launches queue up and run back to back
     for step in range(60):
         if not constant_b:
             _core.copy(turn if step % 3 else back, weight)
-        matmul(here, weight.T, out=there, variant=variant, constant_b=constant_b)
+        matmul(here, b, out=there, variant=variant, constant_b=constant_b)
         here, there = there, here
-    assert_none(here != start.roll(60 if constant_b else 20, 1), "after 60 steps")
+    assert_none(here != start.roll(way * (60 if constant_b else 20), 1), "after 60 steps")
 
 
 @gpu
@@ -244,6 +268,8 @@ def test_a_norm_and_a_gate_fused_into_a_few_rows(gated):
         assert (got - exact).abs().max() <= max(2 * theirs, 2**-7 * exact.abs().max()), (m, n, k)
     with pytest.raises(ValueError, match="up to 16 rows"):
         _core._normed_matmul(randn(17, k), weight.T, None, norm)
+    with pytest.raises(ValueError, match="a Linear weight"):
+        _core._normed_matmul(randn(1, k), weight.T.contiguous(), None, norm)
 
 
 @gpu

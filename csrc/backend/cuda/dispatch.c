@@ -37,6 +37,8 @@ static int launch_piece(const mb_plan *plan, void *workspace, void *stream) {
     };
     if (plan->variant == MB_PIPELINED && plan->work.dtype == MB_FLOAT32)
         return mb_launch_matmul_float32(plan, workspace, stream);
+    if (plan->variant == MB_STREAMED && !plan->work.product.b.along_k)
+        return mb_launch_matmul_streamed_across(plan, workspace, stream);
     return rungs[plan->variant](plan, workspace, stream);
 }
 

@@ -24,7 +24,7 @@ static mb_cost cost_of_product(const mb_work *work) {
     const double rows = (work->bias ? n : 0) + (work->weight ? k : 0);
     const mb_op *op = &mb_ops[work->op];
     const int results =
-        op->output_count + (mb_maps_product(work->op) ? op->input_count - 2 : p->accumulates);
+        op->output_count + (op->maps_product ? op->input_count - 2 : p->accumulates);
     return rounded_cost(work, factors + rows + results * count * m * p->n, 2 * count * m * n * k);
 }
 

@@ -8,8 +8,7 @@
 enum { PIECE_UNIT = 256 }; /* rows or columns: whole tiles, and whole packs of the result */
 
 static bool suits(mb_factor factor, mb_direction direction, bool aligned) {
-    return (direction == MB_EITHER_WAY || factor.along_k == (direction == MB_ALONG_K)) &&
-           (factor.aligned || !aligned);
+    return mb_lies(factor, direction) && (factor.aligned || !aligned);
 }
 
 static size_t whole_lines(int64_t bytes) {

@@ -6,8 +6,6 @@
 
 enum { MB_PIECE_BYTES = 128 << 20 }; /* of one copy, where the product can be cut */
 
-typedef enum { MB_EITHER_WAY, MB_ALONG_K, MB_ACROSS_K } mb_direction;
-
 /* How a kernel needs its factors to lie. */
 typedef struct {
     mb_direction a, b;

@@ -43,14 +43,17 @@ static bool gains_from_cluster(const mb_device_facts *gpu, const mb_work *work) 
 
 static bool can_stream(const mb_work *work) {
     const mb_product *p = &work->product;
-    return p->m <= MB_STREAMED_ROWS && mb_batch_count(p) == 1 && p->a.along_k && p->b.along_k &&
-           p->a.in_packs && p->b.in_packs && p->k > 0 && p->k % 8 == 0 &&
+    const bool in_packs = p->a.in_packs && p->b.in_packs && p->k % 8 == 0;
+    return p->m <= MB_STREAMED_ROWS && mb_batch_count(p) == 1 && p->a.along_k && p->k > 0 &&
+           (in_packs || !p->b.along_k) &&
            steps_of(work) <= (int64_t)MB_RUN_STEPS * MB_STREAMED_THREADS / 32;
 }
 
 /* Every block reads all of a, and takes all of K. So on Hopper a must be short, and b wide. */
 static bool gains_from_streaming(const mb_device_facts *gpu, const mb_work *work) {
     const mb_product *p = &work->product;
+    if (!p->b.along_k) /* others would copy it first, which is as slow as 20 blocks are */
+        return can_stream(work) && !p->b.aligned && p->n >= 20 * MB_STREAMED_COLUMNS;
     const bool suits =
         p->m <= MB_STREAMED_ROWS / 2 && p->n / MB_STREAMED_ROWS >= gpu->processors * 3 / 4;
     return can_stream(work) && (suits || !gpu->has_wgmma);
@@ -79,7 +82,7 @@ static mb_status choose_for_halves(const mb_device_facts *gpu, mb_plan *plan) {
     const int64_t steps = steps_of(work);
     mb_variant variant = work->op == MB_NORMED_MATMUL ? MB_STREAMED : plan->variant;
     MB_TRY(mb_require_code(gpu, variant, mb_variant_names[variant]));
-    if (work->op == MB_NORMED_MATMUL && !can_stream(work))
+    if (work->op == MB_NORMED_MATMUL && !(can_stream(work) && work->product.b.along_k))
         return MB_FAIL(MB_BAD_VALUE, "it takes up to 16 rows and a Linear weight, both aligned");
     if (variant == MB_STREAMED && !can_stream(work))
         variant = MB_FASTEST;
@@ -141,6 +144,14 @@ static void shape_streamed(const mb_device_facts *gpu, mb_plan *plan) {
         (mb_tiling){MB_STREAMED_ROWS, MB_STREAMED_ROWS / (1 + p->gated), 1, 1, stages, .band = 1};
     plan->threads = MB_STREAMED_THREADS;
     plan->shared_bytes = (uint32_t)(stages * stage_bytes);
+}
+
+static void shape_streamed_across(mb_plan *plan) {
+    const int stages = MB_STREAMED_ACROSS_STAGES;
+    const int lines = MB_STREAMED_THREADS / 32 * MB_STREAMED_ROWS;
+    plan->tiling = (mb_tiling){MB_STREAMED_ROWS, MB_STREAMED_COLUMNS, 1, 1, stages, .band = 1};
+    plan->threads = MB_STREAMED_THREADS;
+    plan->shared_bytes = (uint32_t)(stages * lines * MB_STREAMED_LINE_BYTES);
 }
 
 static void shape_specialized(const mb_device_facts *gpu, mb_plan *plan) {
@@ -209,8 +220,7 @@ static mb_status shape_mapping(const mb_device_facts *gpu, mb_plan *plan) {
     mb_product *p = &plan->work.product;
     const uintptr_t starts = (uintptr_t)work->in[2] | (uintptr_t)work->in[3] |
                              (uintptr_t)work->out[0] | (uintptr_t)work->out[1];
-    const bool has_kernel =
-        work->op == MB_ADD_AFTER_MATMUL || p->b.along_k == (work->op == MB_SWIGLU_AFTER_MATMUL);
+    const bool has_kernel = mb_lies(p->b, mb_ops[work->op].b_direction);
     const bool lies_well =
         has_kernel && p->a.along_k && p->a.aligned && p->b.aligned && mb_batch_count(p) == 1;
     MB_TRY(mb_require_code(gpu, MB_PERSISTENT, mb_variant_names[MB_PERSISTENT]));
@@ -233,8 +243,10 @@ static mb_status shape_any(const mb_device_facts *gpu, mb_plan *plan) {
     const bool is_open = plan->variant == MB_FASTEST;
     if (plan->variant == MB_SPLIT_K || (is_open && !wide && gains_from_cluster(gpu, &plan->work)))
         shape_split(gpu, plan);
-    else if (plan->variant == MB_STREAMED)
+    else if (plan->variant == MB_STREAMED && plan->work.product.b.along_k)
         shape_streamed(gpu, plan);
+    else if (plan->variant == MB_STREAMED)
+        shape_streamed_across(plan);
     else if (is_open || plan->variant >= MB_SPECIALIZED)
         shape_specialized(gpu, plan);
     else
@@ -243,7 +255,7 @@ static mb_status shape_any(const mb_device_facts *gpu, mb_plan *plan) {
 }
 
 mb_status mb_shape_product(const mb_device_facts *gpu, mb_plan *plan, int64_t *blocks) {
-    MB_TRY((mb_maps_product(plan->work.op) ? shape_mapping : shape_any)(gpu, plan));
+    MB_TRY((mb_ops[plan->work.op].maps_product ? shape_mapping : shape_any)(gpu, plan));
     *blocks = mb_product_blocks(&plan->pieces.first, &plan->tiling);
     return MB_OK;
 }

@@ -21,7 +21,7 @@ static bool is_just_past_a_warp(int64_t row_bytes) {
 static grain grain_of(mb_op_id op, int64_t row_bytes, bool ragged) {
     const bool is_loss = mb_ops[op].family == MB_CLASSIFYING;
     const bool centres = op == MB_LAYER_NORM || op == MB_ADD_LAYER_NORM;
-    if (op == MB_BIAS_GELU)
+    if (mb_ops[op].has_independent_columns)
         return (grain){8192, ragged || is_just_past_a_warp(row_bytes) || row_bytes > 8192 ? 4 : 2};
     if (row_bytes <= 17 * 1024)
         return (grain){row_bytes, 4};
@@ -29,11 +29,12 @@ static grain grain_of(mb_op_id op, int64_t row_bytes, bool ragged) {
         return (grain){row_bytes, op == MB_SOFTMAX || is_loss || centres ? 8 : 4};
     if (is_loss) /* going forward, it has only the time of a read */
         return (grain){57344, 16};
-    /* A cluster has a fixed cost, which a slice of under 16 KiB does not repay. layer_norm's is the
-     * highest, so it wants the most work a thread. */
-    const int64_t slice_bytes = row_bytes <= 52 * 1024 ? row_bytes : 32768 - (row_bytes <= 131072);
-    if (centres)
-        return (grain){slice_bytes, row_bytes <= 131072 ? 12 : 13};
+    const bool is_long = row_bytes > 128 * 1024;
+    /* A cluster has a fixed cost, which a slice of under 16 KiB does not repay. Slices are a byte
+     * short of 32 KiB so that a row of just 64 or 128 KiB gets twice as many. */
+    const int64_t slice_bytes = row_bytes <= 52 * 1024 ? row_bytes : 32 * 1024 - !is_long;
+    if (centres) /* its fixed cost is the highest, so it wants the most work a thread */
+        return (grain){slice_bytes, is_long ? 13 : 12};
     return (grain){slice_bytes, op == MB_SOFTMAX ? 12 : 6};
 }
 
@@ -83,7 +84,7 @@ mb_status mb_shape_rows(const mb_device_facts *gpu, mb_plan *plan, int64_t *bloc
     const mb_work *work = &plan->work;
     mb_row_split *split = &plan->rows;
     const int64_t size = mb_dtypes[work->dtype].size, row_bytes = work->width * size;
-    const bool independent = work->op == MB_BIAS_GELU;
+    const bool independent = mb_ops[work->op].has_independent_columns;
     const bool ragged = work->rowwise.strided || mb_is_ragged(work, work->width);
     const int64_t inputs = whole_inputs_of(work->op);
     const grain wanted = grain_of_each(work->op, row_bytes, ragged, inputs);

@@ -37,7 +37,7 @@ mb_status mb_shape_row_gradient(const mb_device_facts *gpu, mb_plan *plan, int64
     const int64_t slice_width = divide_up(divide_up(work->width, slices), per_pack) * per_pack;
     const int64_t team = gradient_team(divide_up(slice_width, held)), teams = most / team;
     const int64_t groups = larger(smaller(gpu->processors / slices, divide_up(rows, teams)), 1);
-    const bool rereads = slices > 1 && work->op != MB_BIAS_GELU_BACKWARD;
+    const bool rereads = slices > 1 && !mb_ops[work->op].has_independent_columns;
     if (rereads && plan->variant == MB_ON_CHIP)
         return MB_FAIL(MB_BAD_VALUE,
                        "variant 'on_chip' cannot hold a row of %" PRId64 " elements; 'reread' can",

@@ -63,7 +63,7 @@ static mb_status check_factors(const mb_call *call) {
     MB_TRY(mb_require_length("K", mb_width_of(a)));
     MB_TRY(mb_validate_factor(a));
     MB_TRY(mb_validate_factor(b));
-    return mb_maps_product(call->op) ? MB_OK : check_row(a, a + BIAS, b, columns_of(call));
+    return mb_ops[call->op].maps_product ? MB_OK : check_row(a, a + BIAS, b, columns_of(call));
 }
 
 static mb_status check_batches(const mb_array *a, const mb_array *b) {
@@ -150,7 +150,7 @@ static mb_status check_product(const mb_call *call) {
     if (b->ndim > 2)
         MB_TRY(check_batches(a, b));
     MB_TRY(check_factors(call));
-    if (mb_maps_product(call->op))
+    if (mb_ops[call->op].maps_product)
         return check_mapped(call);
     return call->op == MB_NORMED_MATMUL ? check_normed(call) : MB_OK;
 }

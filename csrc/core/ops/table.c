@@ -31,7 +31,9 @@ static const mb_ladder nothing = {{MB_FASTEST}};
 #define TRANSPOSING .family = MB_TRANSPOSING, .on_gpu = &gpu_transpose, .on_host = &nothing
 #define PRODUCT .family = MB_PRODUCT, .on_gpu = &gpu_product, .on_host = &nothing
 #define STREAMING .family = MB_PRODUCT, .on_gpu = &gpu_streamed, .on_host = &nothing
-#define MAPPING .family = MB_PRODUCT, .on_gpu = &gpu_staying, .on_host = &nothing
+#define MAPPING(b)                                                                                 \
+    .family = MB_PRODUCT, .on_gpu = &gpu_staying, .on_host = &nothing, .maps_product = true,       \
+    .b_direction = (b)
 #define PROJECTING .family = MB_PROJECTING, .on_gpu = &gpu_product, .on_host = &nothing
 #define ATTENDING .family = MB_ATTENDING, .on_gpu = &gpu_attention, .on_host = &nothing
 #define IN_TRAINING(kind)                                                                          \

@@ -113,6 +113,10 @@ typedef struct {
     bool returns_slices;       /* of its output */
     /* Any argument may be a list, with an item for each of many calls. It has no outputs. */
     bool takes_lists;
+    bool has_independent_columns; /* so the slices of a row share nothing */
+    /* It makes a product only to map it, with its inputs after the factors, to its outputs. */
+    bool maps_product;
+    mb_direction b_direction; /* that such an op has a kernel for */
 } mb_op;
 
 extern const mb_op mb_ops[MB_OP_COUNT];
@@ -134,11 +138,6 @@ static inline bool mb_runs_on_host(mb_op_id op) {
 static inline bool mb_multiplies(mb_op_id op) {
     const mb_family family = mb_ops[op].family;
     return family >= MB_PRODUCT && family <= MB_ATTENTION_GRADIENT;
-}
-
-/* Whether it makes a product only to map it, with its inputs after the factors, to its outputs. */
-static inline bool mb_maps_product(mb_op_id op) {
-    return mb_ops[op].family == MB_PRODUCT && mb_ops[op].inputs[2].role == MB_ARRAY;
 }
 
 static inline bool mb_is_private(mb_op_id op) {
