@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from membench import _core
-from membench._base.operators import argument_names, writing_name
+from membench._base.operators import argument_names, parameters_of, writing_name
 from membench._torch.settings import allows_tf32
 
 
@@ -31,7 +31,7 @@ class Row:
         self.inputs = [*self.facts["input_names"]]
         kinds = dict.fromkeys(self.inputs, "Tensor")
         kinds.update(zip(self.facts["setting_names"], self.facts["setting_types"], strict=True))
-        parameters, names = inspect.signature(self.kernel).parameters, argument_names(name)
+        parameters, names = parameters_of(name), argument_names(name)
         self.kinds = {n: kinds[n] for n in names if n in kinds}  # in the operator's order
         self.keywords = [*inspect.signature(getattr(_core, name)).parameters]  # of the function
         self.required = [n for n, one in parameters.items() if one.default in (one.empty, ...)]
