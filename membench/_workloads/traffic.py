@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from membench._check.trees import leaves
+from membench._check.trees import flattened
 from membench._torch.modes import OpMode
 
 
@@ -20,9 +20,7 @@ class _Tally(OpMode):
             with suppress(AssertionError):  # it cannot count attention with grouped heads
                 self.flops += count(*args, **(kwargs or {}), out_val=result)
         if not func.is_view:
-            tensors = [
-                leaf for _, leaf in leaves((args, kwargs, result), "") if torch.is_tensor(leaf)
-            ]
+            tensors = [leaf for leaf in flattened((args, kwargs, result)) if torch.is_tensor(leaf)]
             # One op reads a tensor once, however often it is named; in place, it also writes it.
             read = {id(tensor): tensor.nbytes for tensor in tensors if tensor is not result}
             written = result.nbytes if torch.is_tensor(result) else 0
