@@ -60,12 +60,6 @@ typedef struct {
     bool aligned;  /* and none overlap, so TMA can read them */
 } mb_factor;
 
-typedef enum { MB_EITHER_WAY, MB_ALONG_K, MB_ACROSS_K } mb_direction;
-
-MB_SHARED bool mb_lies(mb_factor factor, mb_direction direction) {
-    return direction == MB_EITHER_WAY || factor.along_k == (direction == MB_ALONG_K);
-}
-
 /* out = activation(a b + bias) for each of a batch, where a is m by k and b is k by n. */
 typedef struct {
     int m, n, k;

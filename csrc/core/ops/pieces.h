@@ -2,7 +2,7 @@
 #ifndef MB_PIECES_H
 #define MB_PIECES_H
 
-#include "kernels.h"
+#include "core/ops/table.h"
 
 enum { MB_PIECE_BYTES = 128 << 20 }; /* of one copy, where the product can be cut */
 
@@ -11,6 +11,10 @@ typedef struct {
     mb_direction a, b;
     bool aligned;
 } mb_needs;
+
+static inline bool mb_lies(mb_factor factor, mb_direction direction) {
+    return direction == MB_EITHER_WAY || factor.along_k == (direction == MB_ALONG_K);
+}
 
 static inline bool mb_has_copies(const mb_plan *plan) {
     return plan->pieces.a_copy || plan->pieces.b_copy;

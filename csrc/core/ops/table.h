@@ -7,6 +7,9 @@
 
 enum { MB_MAX_RUNGS = 13, MB_MAX_SETTINGS = 8 };
 
+/* How a kernel needs a product's factor to lie. */
+typedef enum { MB_EITHER_WAY, MB_ALONG_K, MB_ACROSS_K } mb_direction;
+
 /* An op's variants, slowest first. Unused places hold MB_FASTEST. */
 typedef struct {
     mb_variant rungs[MB_MAX_RUNGS];
