@@ -19,8 +19,11 @@ __device__ inline uint4 philox(uint4 counter, uint64_t seed) {
     return counter;
 }
 
+// Ones in each half that reaches the threshold: __vcmpgeu2, in four instructions and not seven. The
+// top bits decide, or where they are alike, a subtraction of the lower fifteen.
 __device__ inline uint32_t kept_of(uint32_t draws, const Attention &p) {
-    return __vcmpgeu2(draws, p.threshold * 0x10001);
+    const uint32_t tops = 0x80008000, least = p.threshold * 0x10001;
+    return spread_top_bits(majority(draws, ~least, (draws | tops) - (least & ~tops)));
 }
 
 // For each rounded pair of a warp's weights, ones over those that are kept. One call of the

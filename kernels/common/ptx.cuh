@@ -99,6 +99,18 @@ __device__ inline float add_from_lane(float value, unsigned distance, unsigned l
     return value;
 }
 
+// Of each bit. In C++ the compiler would make several instructions of it.
+__device__ inline uint32_t majority(uint32_t a, uint32_t b, uint32_t c) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xE8;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
+// Fills each half of a word with its top bit.
+__device__ inline uint32_t spread_top_bits(uint32_t halves) {
+    asm("prmt.b32 %0, %0, 0, 0xBB99;" : "+r"(halves));
+    return halves;
+}
+
 __device__ inline void prefetch_into_l2(const void *global) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
 }

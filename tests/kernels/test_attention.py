@@ -249,7 +249,8 @@ def test_the_tests_own_philox_gives_the_published_answers():
 
 
 @pytest.mark.parametrize(
-    ("dropout", "seed"), [(0.1, 0), (0.5, 2**64 - 1), (1e-6, 7), (0.999995, 0x0123456789ABCDEF)]
+    ("dropout", "seed"),
+    [(0.1, 0), (0.5, 2**64 - 1), (0.7, 5), (1e-6, 7), (0.999995, 0x0123456789ABCDEF)],
 )
 def test_every_bit_of_the_dropout_mask(variant, dropout, seed):
     """With equal scores and an identity for v, the output is the mask."""
