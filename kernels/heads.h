@@ -78,10 +78,10 @@ MB_SHARED int mb_keys_end(mb_keys keys, int query) {
 
 /* Under a causal mask a later tile of queries has more keys. So a head's `count` tiles go last,
  * first, second last, second..., and every pair is the same work. If the count is odd, odd heads go
- * backwards, so that an unpaired middle tile meets the next head's. Gives the position in its head
- * of the index-th tile. */
-MB_SHARED int mb_zigzag(uint32_t index, uint32_t count) {
-    const uint32_t step = index / count & count & 1 ? count - 1 - index % count : index % count;
+ * backwards, so that an unpaired middle tile meets the next head's. Gives the position of a
+ * head's index-th tile. */
+MB_SHARED int mb_zigzag(uint32_t head, uint32_t index, uint32_t count) {
+    const uint32_t step = head & count & 1 ? count - 1 - index : index;
     return (int)(step % 2 ? step / 2 : count - 1 - step / 2);
 }
 

@@ -24,4 +24,14 @@ __device__ inline void fetch_rows(Panel to, const CUtensorMap &map, const mb_hea
                  array.batch_stride ? batch : 0);
 }
 
+// The same rows, into L2 only.
+template <int Dim>
+__device__ inline void prefetch_rows(const CUtensorMap &map, const mb_heads &array, int top,
+                                     int head, int batch) {
+#pragma unroll
+    for (int i = 0; i < Dim / 64; i++)
+        prefetch_box(map, 64 * i, top, array.head_stride ? head : 0,
+                     array.batch_stride ? batch : 0);
+}
+
 } // namespace mb

@@ -22,8 +22,8 @@ __global__ void __launch_bounds__(mma_threads, 2)
     wait_for_previous_kernel();
     p.note_replay();
     // The longest tiles of a head go first.
-    const QueryTile tile = p.tile<side>(blockIdx.x / p.tiles_per_head,
-                                        p.tiles_per_head - 1 - blockIdx.x % p.tiles_per_head);
+    const auto [head, within] = p.by_tiles_per_head.into(blockIdx.x);
+    const QueryTile tile = p.tile<side>(head, p.tiles_per_head - 1 - within);
     const auto request = [&](const auto &to, const mb_heads &array, int first_key) {
         to.template request<mma_threads>(
             {array, tile.batch, tile.key_head, tile.range.first, tile.range.end, p.dim}, first_key);

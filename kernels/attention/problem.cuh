@@ -8,6 +8,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "common/divisor.cuh"
 #include "common/launch.cuh"
 #include "common/slab.cuh"
 
@@ -29,6 +30,7 @@ struct Attention : mb_attention {
     const uint32_t *replays; // so far, of the graph that this is in; or null
     int tiles_per_head, tiles_per_turn;
     unsigned tiles;
+    Divisor by_tiles_per_head, by_heads, by_group;
 
     Attention(const mb_plan &plan, const void *replays)
         : mb_attention(plan.work.attention), rate(std::abs(scale) * M_LOG2E),
@@ -39,7 +41,8 @@ struct Attention : mb_attention {
           replays(static_cast<const uint32_t *>(replays)),
           tiles_per_head(tiles_in(queries, std::max(plan.tiling.rows, 1))),
           tiles_per_turn(plan.tiling.tiles_per_turn),
-          tiles(unsigned(tiles_per_head) * batch * heads) {
+          tiles(unsigned(tiles_per_head) * batch * heads), by_tiles_per_head(tiles_per_head),
+          by_heads(heads), by_group(heads / std::max(key_heads, 1)) {
         rate = sign ? rate : 1;
     }
 
@@ -56,10 +59,11 @@ struct Attention : mb_attention {
     // `position` counts a head's tiles from its first query.
     template <int Side, bool Ranged = true>
     __device__ QueryTile tile(unsigned head_number, int position) const {
-        const int head = head_number % heads, batch = head_number / heads, first = position * Side;
+        const auto [batch, head] = by_heads.into(head_number);
+        const int first = position * Side;
         const mb_keys range = range_of<Ranged>(batch);
-        return {batch, head,  int(head / unsigned(heads / key_heads)),
-                first, range, mb_keys_end(range, first + Side - 1)};
+        return {int(batch), int(head), int(by_group.into(head).quotient),
+                first,      range,     mb_keys_end(range, first + Side - 1)};
     }
 
     __device__ uint32_t replay_number() const { return replays ? *replays : 0; }

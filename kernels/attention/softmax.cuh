@@ -42,43 +42,59 @@ struct Softmax {
     float total[2] = {}; // of this lane's weights only, until the end
     float shrink[2];     // what the last block did to all earlier weights
 
-    // Turns a block of scores into weights, relative to the largest score so far.
-    template <int Count>
+    // Turns a block of scores into weights, relative to the largest score so far. It takes `Rows`
+    // of the lane's two at a time.
+    template <int Rows = 2, int Count>
     __device__ void absorb(float (&scores)[Count], float rate) {
-        float base[2], offset[2];
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
-            float top[] = {largest[half], -INFINITY};
+        for (int first = 0; first < 2; first += Rows)
+            absorb_rows<Rows>(scores, rate, first);
+    }
+
+    template <int Rows, int Count>
+    __device__ void absorb_rows(float (&scores)[Count], float rate, int first) {
+        const auto each_score = [&](auto visit) {
+#pragma unroll
+            for (int i = 0; i < Count; i++)
+                if (Rows == 2 || i / 2 % 2 == first)
+                    visit(scores[i], i / 2 % 2);
+        };
+        float base[2], offset[2];
+        bool is_far[2] = {};
+#pragma unroll
+        for (int half = first; half < first + Rows; half++) {
+            constexpr int chains = 4 / Rows;
+            float top[] = {largest[half], -INFINITY, -INFINITY, -INFINITY};
 #pragma unroll
             for (int i = 0; i < Count / 2; i++)
-                top[i % 2] = fmaxf(top[i % 2], scores[i / 2 * 4 + 2 * half + i % 2]);
+                top[i % chains] = fmaxf(top[i % chains], scores[i / 2 * 4 + 2 * half + i % 2]);
             float all = fmaxf(top[0], top[1]);
+            if (chains > 2)
+                all = fmaxf(all, fmaxf(top[2], top[3]));
             all = fmaxf(all, __shfl_xor_sync(~0U, all, 1));
             all = fmaxf(all, __shfl_xor_sync(~0U, all, 2));
             base[half] = all == -INFINITY ? 0 : all;
             shrink[half] = quick_exp2((largest[half] - base[half]) * rate);
             offset[half] = base[half] * rate;
+            is_far[half] = fabsf(offset[half]) > 256;
             largest[half] = all;
         }
         // One FMA a score is enough while the offset's own rounding error is harmless.
-        const bool far[] = {fabsf(offset[0]) > 256, fabsf(offset[1]) > 256};
-        if (__any_sync(~0U, far[0] || far[1])) {
+        if (__any_sync(~0U, is_far[0] || is_far[1])) {
 #pragma unroll
-            for (int half = 0; half < 2; half++) {
-                base[half] = far[half] ? base[half] : 0;
-                offset[half] = far[half] ? 0 : offset[half];
+            for (int half = first; half < first + Rows; half++) {
+                base[half] = is_far[half] ? base[half] : 0;
+                offset[half] = is_far[half] ? 0 : offset[half];
             }
-#pragma unroll
-            for (int i = 0; i < Count; i++)
-                scores[i] -= base[i / 2 % 2];
+            each_score([&](float &score, int half) { score -= base[half]; });
         }
-        total[0] *= shrink[0];
-        total[1] *= shrink[1];
 #pragma unroll
-        for (int i = 0; i < Count; i++) {
-            scores[i] = quick_exp2(fmaf(scores[i], rate, -offset[i / 2 % 2]));
-            total[i / 2 % 2] += scores[i];
-        }
+        for (int half = first; half < first + Rows; half++)
+            total[half] *= shrink[half];
+        each_score([&](float &score, int half) {
+            score = quick_exp2(fmaf(score, rate, -offset[half]));
+            total[half] += score;
+        });
     }
 
     __device__ float total_of(int half) const {

@@ -47,7 +47,8 @@ struct Walk {
     unsigned index = blockIdx.x * p.tiles_per_turn;
 
     __device__ QueryTile tile() const {
-        return p.tile<side, Ranged>(index / p.tiles_per_head, mb_zigzag(index, p.tiles_per_head));
+        const auto [head, within] = p.by_tiles_per_head.into(index);
+        return p.tile<side, Ranged>(head, mb_zigzag(head, within, p.tiles_per_head));
     }
 
     __device__ bool advance() {
@@ -64,6 +65,16 @@ __device__ inline int first_block(const QueryTile &tile) {
 template <bool Ranged>
 __device__ inline int last_block(const QueryTile &tile) {
     return Ranged ? max((tile.end - 1) & -side, first_block(tile)) : (tile.end - 1) & -side;
+}
+
+// DRAM is idle between two kernels, and L2 follows whatever the last one still writes. But a range
+// cannot be read yet.
+template <int Dim, bool Ranged>
+__device__ void prefetch_first_step(const HeadMaps &maps, const Attention &p) {
+    const QueryTile tile = Walk<false>{p}.tile();
+    prefetch_rows<Dim>(maps.q, p.q, tile.first_query, tile.head, tile.batch);
+    if (!Ranged)
+        prefetch_rows<Dim>(maps.k, p.k, last_block<false>(tile), tile.key_head, tile.batch);
 }
 
 // One warp fetches Q and K, and another V, so that neither waits for the other's ring. Its first
@@ -203,7 +214,9 @@ struct Consumer {
             softmax = {};
         if constexpr (Opens || Ranged)
             hide_keys(scores, first_key, tile.range, top);
-        softmax.absorb(scores, p.rate);
+        // ptxas lifts the wait for the sums to just after the softmax's last branch. A wide head's
+        // sums take long, so there one row's weights are made before that. Dropout gains too.
+        softmax.absorb<Dim == 64 && !Drops ? 2 : 1>(scores, p.rate);
         pin(scores);
         if constexpr (Paired)
             finish_sums();
@@ -284,6 +297,8 @@ __global__ void __launch_bounds__(consumer_threads + warpgroup_threads, 1)
         prefetch_map(maps.v);
     }
     __syncthreads();
+    if (warp == consumer_warps && is_elected())
+        prefetch_first_step<Dim, Ranged>(maps, p);
     wait_for_previous_kernel();
     admit_next_kernel();
     p.note_replay();

@@ -87,6 +87,13 @@ __device__ inline void load_box(uint32_t place, const CUtensorMap &map, uint64_t
                   : "memory");
 }
 
+__device__ inline void prefetch_box(const CUtensorMap &map, int column, int row, int head,
+                                    int batch) {
+    MB_HOPPER_ASM("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+                  "r"(column), "r"(row), "r"(head), "r"(batch)
+                  : "memory");
+}
+
 // One read of L2 fills the same place, and tells the same barrier, in both blocks of a cluster.
 __device__ inline void load_box_for_pair(uint32_t place, const CUtensorMap &map, uint64_t *barrier,
                                          int column, int row, int head, int batch) {

@@ -207,7 +207,7 @@ static int walk_attention(const mb_plan *plan, int per_head, int heads) {
         int work = 0;
         for (uint32_t i = block * per_turn; i < tiles;
              i = mb_next_query_tile(i, per_turn, plan->blocks)) {
-            const int position = mb_zigzag(i, per_head);
+            const int position = mb_zigzag(i / per_head, i % per_head, per_head);
             EXPECT(!visits[i / per_head * per_head + position]++);
             work += position + 1;
             visited++;
