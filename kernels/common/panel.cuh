@@ -100,11 +100,11 @@ __device__ inline void fill(Layout panel, const Matrix<T> &from, int top, int le
     if (from.in_packs && top + Rows <= from.rows && left + MB_PANEL_WIDTH <= from.columns) {
         constexpr int pass = Threads / 8;
         const int row = threadIdx.x / 8, pack = threadIdx.x % 8;
+        const T *source = corner + row * from.stride + 8 * pack;
         uint4 packs[Rows / pass];
 #pragma unroll
-        for (int i = 0; i < Rows / pass; i++)
-            packs[i] =
-                reinterpret_cast<const uint4 *>(corner + (row + i * pass) * from.stride)[pack];
+        for (int i = 0; i < Rows / pass; i++, source += pass * from.stride)
+            packs[i] = *reinterpret_cast<const uint4 *>(source);
 #pragma unroll
         for (int i = 0; i < Rows / pass; i++)
             *shared_pointer<uint4>(panel.at(row + i * pass, pack)) = packs[i];

@@ -31,7 +31,8 @@ struct UpAndSwiglu {
 // The product is the Formula's last input.
 template <typename T, typename Formula>
 struct MappingOutbox {
-    static constexpr bool activates = false;
+    static constexpr Kind kind = Kind::any;
+    static constexpr bool has_epilogue = false;
     static constexpr int slabs = tile_columns / 64, squares = slab_words / 4;
     static constexpr int others = Formula::inputs - 1, outputs = Formula::outputs;
     static_assert(others <= MB_SLABS_PER_WARP && outputs <= MB_SLABS_PER_WARP);

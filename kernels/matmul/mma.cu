@@ -163,10 +163,9 @@ int mb_launch_matmul_mma(const mb_plan *plan, void *, void *stream) {
     using namespace mb;
     return with_16_bit_product(*plan, [&](auto element, auto product, auto along_n) {
         using T = decltype(element);
-        const bool is_long = product.k > MB_RUN_STEPS * MB_PANEL_WIDTH;
         if (plan->variant != MB_TMA)
             return launch(plan->variant == MB_MMA ? multiply_by_mma<T, along_n>
-                          : is_long               ? multiply_pipelined<T, along_n, true>
+                          : product.is_long()     ? multiply_pipelined<T, along_n, true>
                                                   : multiply_pipelined<T, along_n, false>,
                           shape_of(*plan), stream, product);
         Maps maps;

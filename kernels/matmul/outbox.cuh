@@ -4,7 +4,7 @@
 // An outbox `take`s a tile's sums, and `send_one` is then called until all its slabs are `sent`.
 #pragma once
 
-#include "matmul/stage.cuh"
+#include "matmul/specialized.cuh"
 
 namespace mb {
 
@@ -20,10 +20,11 @@ struct MapsWithOut : Maps {
 };
 
 // A warp's 16 rows of the last tile.
-template <typename T, int Columns>
+template <typename T, int Columns, Kind Of>
 struct Outbox {
     using Maps = MapsWithOut;
-    static constexpr bool activates = true;
+    static constexpr Kind kind = Of;
+    static constexpr bool has_epilogue = true;
     static constexpr int slabs = Columns / 64;
     const uint32_t buffers;
     uint32_t words[slabs][slab_words];
@@ -32,7 +33,7 @@ struct Outbox {
 
     __device__ void take(const Product<T> &p, const float *sums, mb_tile own) {
         sent = 0;
-        if (!p.accumulates) {
+        if (kind != Kind::any || !p.accumulates) {
 #pragma unroll
             for (int i = 0; i < slabs; i++)
                 round_sums<T>(words[i], sums + slab_sums * i);
@@ -62,27 +63,30 @@ struct Outbox {
         for (int i = 0; i < slabs; i++) // registers cannot be indexed
             if (i == number)
                 stage_slab(slab, words[i]);
-        if (!maps.has_out)
+        if (kind == Kind::any && !maps.has_out)
             return p.store_staged(slab, to);
         fence_for_tma();
         __syncwarp();
-        if (p.dim == p.n) {
+        if (kind == Kind::plain || p.dim == p.n) {
             if (is_elected())
                 store_box(maps.out, slab.start, to.column, to.row, to.batch, 0);
         } else if (is_elected()) {
-            const unsigned row = to.row, head = unsigned(to.column) / p.dim;
-            store_box(maps.out, slab.start, to.column - head * p.dim, row % p.seq,
-                      (to.batch + row / p.seq) * p.heads + head % p.heads, head / p.heads);
+            const auto [sequence, token] = p.by_seq.into(to.row);
+            const auto [number, within] = p.by_dim.into(to.column);
+            const auto [group, head] = p.by_heads.into(number);
+            store_box(maps.out, slab.start, within, token, (to.batch + sequence) * p.heads + head,
+                      group);
         }
         __syncwarp();
     }
 };
 
 // The same for floats, of which the registers can hold back only half.
-template <int Columns>
-struct Outbox<float, Columns> {
+template <int Columns, Kind Of>
+struct Outbox<float, Columns, Of> {
     using Maps = MapsWithOut;
-    static constexpr bool activates = true;
+    static constexpr Kind kind = Of;
+    static constexpr bool has_epilogue = true;
     static constexpr int slabs = Columns / 64, held = slabs / 2;
     const uint32_t buffers;
     float words[slabs][slab_sums];
@@ -90,10 +94,12 @@ struct Outbox<float, Columns> {
     int sent = slabs;
 
     __device__ void take(const Product<float> &p, float *sums, mb_tile own) {
-        sent = p.takes_pairs() && !p.accumulates ? slabs - held : slabs;
+        sent = kind != Kind::any || (p.is_packed_matrix() && !p.accumulates) ? slabs - held : slabs;
 #pragma unroll
         for (int i = 0; i < slabs; i++) {
-            if (i < sent)
+            if (i < sent && kind != Kind::any)
+                p.store_pairs(moved(own, 0, 64 * i), sums + slab_sums * i);
+            else if (i < sent)
                 p.store_floats(moved(own, 0, 64 * i), sums + slab_sums * i);
             memcpy(words[i], sums + slab_sums * i, sizeof words[i]);
         }

@@ -4,6 +4,7 @@
 // sums reads each input once a tile, not once a sum; the rungs differ in how those reads travel.
 #pragma once
 
+#include "common/divisor.cuh"
 #include "common/gelu.cuh"
 #include "common/launch.cuh"
 #include "common/silu.cuh"
@@ -23,6 +24,7 @@ struct Product : mb_product {
     const T *bias;
     T *out;
     int64_t group_stride; // from q to k to v
+    Divisor by_seq, by_heads, by_dim;
     bool out_in_packs;
     mb_tiling tiling;
     int row_tiles, column_tiles; // of one matrix, counted in clusters
@@ -32,9 +34,9 @@ struct Product : mb_product {
         : mb_product(plan.work.product), a_lines(lines_of(plan.work.in[0], a, m)),
           b_lines(lines_of(plan.work.in[1], b, n)), bias(static_cast<const T *>(plan.work.bias)),
           out(static_cast<T *>(plan.work.out[0])),
-          group_stride(mb_batch_count(this) * m * heads * dim),
-          out_in_packs((dim | out_stride) % Pack<T>::size == 0 &&
-                       reinterpret_cast<uintptr_t>(out) % MB_PACK_BYTES == 0),
+          group_stride(mb_batch_count(this) * m * heads * dim), by_seq(seq), by_heads(heads),
+          by_dim(dim), out_in_packs((dim | out_stride) % Pack<T>::size == 0 &&
+                                    reinterpret_cast<uintptr_t>(out) % MB_PACK_BYTES == 0),
           tiling(plan.tiling), row_tiles(tiles_in(m, tiling.rows * tiling.cluster_rows)),
           column_tiles(tiles_in(n, tiling.columns * tiling.cluster_columns)), run(longest_run) {
         // Where tiles are few, cuBLAS cuts K, which makes its float32 sums more exact. Runs of the
@@ -67,12 +69,14 @@ struct Product : mb_product {
     __device__ Matrix<T> b_of(int batch) const { return of_batch(b_lines, b, batch); }
 
     __device__ T *row_start(int batch, unsigned row) const {
-        return out + (int64_t{batch + row / seq} * heads * seq + row % seq) * out_stride;
+        const auto [sequence, token] = by_seq.into(row);
+        return out + (int64_t{batch + sequence} * heads * seq + token) * out_stride;
     }
 
     __device__ int64_t column_offset(unsigned column) const {
-        const unsigned head = column / dim;
-        return head / heads * group_stride + int64_t{head % heads} * seq * dim + column % dim;
+        const auto [number, within] = by_dim.into(column);
+        const auto [group, head] = by_heads.into(number);
+        return group * group_stride + int64_t{head} * seq * dim + within;
     }
 
     __device__ T &result(int batch, int row, int column) const {
@@ -90,14 +94,15 @@ struct Product : mb_product {
             for (int i = 0; i < Count; i++)
                 sums[i] = formula(sums[i]);
         };
-        if (activation == MB_GELU)
-            each([](float x) { return gelu<T>(x); });
-        else if (activation == MB_GELU_TANH)
-            each([](float x) { return gelu<T, true>(x); });
+        // The longest comes last, which the compiler puts first: see specialized.cuh.
+        if (activation == MB_RELU)
+            each([](float x) { return x < 0 ? 0 : x; }); // keeps NaN
         else if (activation == MB_SILU)
             each([](float x) { return x * logistic<T>(x); });
-        else if (activation == MB_RELU)
-            each([](float x) { return x < 0 ? 0 : x; }); // keeps NaN
+        else if (activation == MB_GELU_TANH)
+            each([](float x) { return gelu<T, true>(x); });
+        else if (activation == MB_GELU)
+            each([](float x) { return gelu<T>(x); });
     }
 
     __device__ void finish(T &place, float biased) const {
@@ -116,9 +121,7 @@ struct Product : mb_product {
         return {bias_at(left + 2 * lane_index()), bias_at(left + 2 * lane_index() + 1)};
     }
 
-    __device__ void activate_slab(float *sums, float2 biases) const {
-        if (!bias && activation == MB_NO_ACTIVATION)
-            return;
+    __device__ static void add_biases(float *sums, float2 biases) {
 #pragma unroll
         for (int i = 0; i < slab_sums; i += 4) {
             const float even = __shfl_sync(~0U, biases.x, i + lane_index() % 4);
@@ -127,7 +130,6 @@ struct Product : mb_product {
             for (int j = 0; j < 4; j++)
                 sums[i + j] += j % 2 ? odd : even;
         }
-        activate<slab_sums>(sums);
     }
 
     // Calls `visit` with each pair's number, its place in a plain matrix, and how much of it is
@@ -182,7 +184,9 @@ struct Product : mb_product {
             [&](int column) { return column_offset(slab.column + column); });
     }
 
-    __device__ bool takes_pairs() const { return out_in_packs && dim == n; }
+    __host__ __device__ bool is_packed_matrix() const { return out_in_packs && dim == n; }
+
+    bool is_long() const { return k > MB_RUN_STEPS * MB_ROW_BYTES / int{sizeof(T)}; }
 
     __device__ void store_pairs(mb_tile slab, const float *sums) const {
         for_each_pair(slab, [&](int i, T *pair, int inside) {
@@ -193,7 +197,7 @@ struct Product : mb_product {
 
     // A slab of a float32 result needs no staging.
     __device__ void store_floats(mb_tile slab, float *sums) const {
-        if (takes_pairs()) {
+        if (is_packed_matrix()) {
             if (accumulates) {
                 for_each_pair(slab, [&](int i, const T *pair, int inside) {
                     const float2 old =
@@ -223,7 +227,9 @@ struct Product : mb_product {
 
     // The whole epilogue, for a warp that waits for its stores.
     __device__ void store_sums(Panel staging, mb_tile slab, float *sums, float2 biases) const {
-        activate_slab(sums, biases);
+        if (bias)
+            add_biases(sums, biases);
+        activate<slab_sums>(sums);
         if constexpr (sizeof(T) == 4) {
             store_floats(slab, sums);
         } else {

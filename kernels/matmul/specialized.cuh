@@ -1,5 +1,9 @@
 // The kernel in which a producer thread keeps a ring of stages full, and each consumer warpgroup
 // does nothing but wgmma. `Out` is its outbox: see outbox.cuh.
+//
+// Code that does not run still costs time. Each jump over it misses the instruction cache, and with
+// a cold L2 whatever lies past a kernel's first 64 KiB runs far slower. So the usual kinds of
+// product have kernels without the rest.
 #pragma once
 
 #include "matmul/parts.cuh"
@@ -8,6 +12,13 @@
 namespace mb {
 
 using StageRing = Ring<MB_MAX_STAGES>;
+
+// Each takes in the one before.
+enum class Kind {
+    plain,   // sums that are made in one go, may take a bias, and replace an aligned matrix
+    aligned, // there may be an activation, and the result may be cut into heads
+    any,
+};
 
 // A tile, and the steps along K that a block makes for it.
 struct Job {
@@ -19,6 +30,7 @@ template <typename T, int Rows, int Columns, typename Out, bool BAlongN, bool AA
 struct Specialized {
     using Inputs = Stage<Rows, Columns>;
     static constexpr int slabs = Inputs::squares, depth = MB_ROW_BYTES / sizeof(T);
+    static constexpr bool in_one_go = Out::kind != Kind::any;
     const typename Out::Maps &maps;
     const Product<T> &p;
     const Parts &parts;
@@ -27,9 +39,11 @@ struct Specialized {
     const int rank = blockIdx.x & (cluster - 1);
     const unsigned first_job = blockIdx.x >> (cluster - 1), clusters = gridDim.x >> (cluster - 1);
 
+    __device__ bool is_whole(unsigned index) const { return in_one_go || index < parts.whole; }
+
     __device__ Job job_at(unsigned index) const {
         int first = 0, end = tiles_in(p.k, depth);
-        if (index >= parts.whole) {
+        if (!is_whole(index)) {
             const unsigned part = (index - parts.whole) / parts.cut;
             index -= part * parts.cut;
             first = mb_part_start(end, parts.parts, part);
@@ -124,29 +138,34 @@ struct Specialized {
         wait_for_previous_kernel();
         for (unsigned index = first_job;; job = job_at(index)) {
             const mb_tile own = moved(job.corner, slab_rows * warp, 0);
-            const bool is_whole = index < parts.whole;
             float2 biases[slabs];
 #pragma unroll
-            for (int i = 0; i < slabs && Out::activates; i++)
+            for (int i = 0; i < slabs && Out::has_epilogue; i++)
                 biases[i] = p.slab_biases(own.column + 64 * i);
             bool resumes = false;
 #pragma unroll 1
             for (int left = job.end - job.first;; resumes = true) {
                 multiply(sums, turn, warp, min(left, MB_RUN_STEPS), send_one, send_rest);
                 left -= MB_RUN_STEPS;
+                if (in_one_go || (!resumes && left <= 0 && is_whole(index)))
+                    break;
                 if (resumes && own.row < p.m)
                     take_back(sums, warp);
-                if ((left > 0 || !is_whole) && own.row < p.m)
+                if ((left > 0 || !is_whole(index)) && own.row < p.m)
                     set_aside(sums, warp);
                 if (left <= 0)
                     break;
                 memset(outbox.words, 0, sizeof outbox.words); // or they would stay in use
             }
-            if (!is_whole)
+            if (!is_whole(index))
                 break; // a block has one part at most, and it comes last
+            if (Out::has_epilogue && p.bias) {
 #pragma unroll
-            for (int i = 0; i < slabs && Out::activates; i++)
-                p.activate_slab(sums + slab_sums * i, biases[i]);
+                for (int i = 0; i < slabs; i++)
+                    p.add_biases(sums + slab_sums * i, biases[i]);
+            }
+            if constexpr (Out::has_epilogue && Out::kind != Kind::plain)
+                p.template activate<Columns / 2>(sums);
             outbox.take(p, sums, own);
             outbox.first = own;
             index += clusters;
@@ -180,16 +199,17 @@ __global__ void __launch_bounds__(2 * Rows + warpgroup_threads, 1)
         cluster_arrive();
         cluster_wait();
     }
-    if (warp >= consumer_warps) {
+    // The compiler puts the last branch first, which keeps the producer within the first 64 KiB.
+    if (warp < consumer_warps) {
+        if constexpr (needs_registers)
+            grow_registers<232>();
+        block.consume(warp);
+    } else {
         if constexpr (needs_registers)
             shrink_registers<40>();
         if (warp == consumer_warps && is_elected())
             block.produce();
         __syncwarp();
-    } else {
-        if constexpr (needs_registers)
-            grow_registers<232>();
-        block.consume(warp);
     }
 #endif
 }

@@ -70,8 +70,11 @@ __global__ void __launch_bounds__(wmma_threads, 2) multiply_by_wmma(const Produc
             wmma::store_matrix_sync(slab + 16 * j, sums[i][j], 64, wmma::mem_row_major);
         __syncwarp();
 #pragma unroll 1
-        for (int at = lane_index(); at < slab_rows * 64; at += 32)
-            p.store(moved(corner, top + 16 * i + at / 64, 64 * half + at % 64), slab[at]);
+        for (int row = 0; row < slab_rows; row++)
+#pragma unroll
+            for (int j = 0, column = lane_index(); j < 2; j++, column += 32)
+                p.store(moved(corner, top + 16 * i + row, 64 * half + column),
+                        slab[64 * row + column]);
         __syncwarp();
     }
 #endif

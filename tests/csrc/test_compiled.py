@@ -95,11 +95,15 @@ def test_hopper_products_keep_wgmma_in_flight_and_do_not_spill(name, tmp_path):
         entry = kernel.partition("(")[0]
         if not re.search("go_back.*Lb1E", entry):  # dropout's masks do not quite fit
             assert re.search(rf"properties for {entry}\s+0 bytes stack frame", report)
-        assert (
-            kernel.index("griddepcontrol.wait") < re.search(r"ld\.global|cp\.async", kernel).start()
-        )
+        first_read = re.search(r"ld\.global|cp\.async(?!\.bulk\.prefetch)", kernel).start()
+        assert kernel.index("griddepcontrol.wait") < first_read
         if "setmaxnreg" in kernel:  # it would wait for ever for registers that the block lacks
             assert re.search(rf"properties for {entry}\n.*\n.*Used 168 registers", report)
+
+    if name == "matmul/specialized":  # with a cold L2, code past 64 KiB runs far slower
+        sections = subprocess.check_output(["readelf", "-SW", *tmp_path.glob("*.cubin")], text=True)
+        sizes = re.findall(r"\.text\.\S+KindE0E\S+ +PROGBITS +\w+ \w+ (\w+)", sections)
+        assert sizes and max(int(size, 16) for size in sizes) <= 64 * 1024
 
 
 @pytest.mark.skipif(not NVCC, reason="needs nvcc")

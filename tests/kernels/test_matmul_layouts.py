@@ -89,6 +89,21 @@ def test_adding_into_out(variant):
             assert_none(guarded.result(case) != expected, case)
 
 
+@on(TILINGS[1 : 1 + len(TILES)])
+def test_each_kind_of_product_that_has_a_kernel_of_its_own(variant):
+    """Plain, with an activation, and any other: here, one whose result is misaligned."""
+    m, n, k = 128 * 17 - 8, 256 * 9 - 8, 136
+    kinds = [(False, None, 0), (True, None, 0), (True, "relu", 0), (True, "relu", 1)]
+    for dtype, layouts in itertools.product([*HALVES, torch.float32], BOTH_LAYOUTS):
+        a = laid_out(integers(m, k, dtype=dtype), layouts[0])
+        b = laid_out(integers(k, n, dtype=dtype), layouts[1])
+        for has_bias, activation, offset in kinds:
+            case = f"{dtype}, {layouts}, bias {has_bias}, {activation}, out {offset} elements in"
+            epilogue = integers(n, dtype=dtype) if has_bias else None, activation
+            got = guarded_product(case, a, b, *epilogue, variant=variant, offset=offset, tf32=True)
+            assert_exact(got, case, a, b, *epilogue)
+
+
 @on(CUT)
 def test_the_last_wave_is_cut_along_k(variant):
     rows, columns = map(int, variant.partition("/")[0].split(":")[1].split("x"))
