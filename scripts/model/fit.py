@@ -1,4 +1,4 @@
-"""Fits the model's constants to the fitting shapes, and prints them for model_constants.c."""
+"""Fits the model's constants to the fitting shapes, and prints them for constants.c."""
 
 import argparse
 from collections.abc import Callable, Sequence

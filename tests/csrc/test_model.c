@@ -1,6 +1,7 @@
 /* The model at the ends of its range, where sanitizers would catch an overflow. */
 #include <limits.h>
 #include <math.h>
+#include <string.h>
 
 #include "core/ops/tiling.h"
 #include "expect.h"
@@ -51,6 +52,37 @@ static void check_choice(const mb_device_facts *facts, const mb_problem *problem
     }
 }
 
+static bool is_same(mb_tiling one, mb_tiling other) {
+    return !memcmp(&one, &other, sizeof one);
+}
+
+static void test_a_remembered_choice_answers_only_its_own_question(void) {
+    const mb_device_facts *h100;
+    EXPECT(mb_find_preset("h100", &h100) == MB_OK);
+    mb_device_facts slice = *h100;
+    slice.processors = 16;
+    const mb_product base = {.m = 768, .n = 768, .k = 3072, .batches = {1, 1}};
+    const mb_tiling first = mb_choose_tiling(h100, &base, 2, MB_FASTEST);
+    mb_product others[] = {base, base, base, base, base, base, base};
+    others[0].m = others[1].n = others[2].k = 16384;
+    others[3].batches[0] = others[4].batches[1] = 20;
+    others[5].wanted = (mb_tiling){.rows = 128, .columns = 256};
+    others[6].wanted = (mb_tiling){.rows = 128, .columns = 256, .parts = 3};
+    for (int round = 0; round < 2; round++) {
+        mb_tiling last = first;
+        for (size_t i = 0; i < sizeof others / sizeof *others; i++) {
+            const mb_tiling chosen = mb_choose_tiling(h100, others + i, 2, MB_FASTEST);
+            EXPECT(!is_same(chosen, first) && (i < 6 || !is_same(chosen, last)));
+            last = chosen;
+        }
+        EXPECT(!is_same(mb_choose_tiling(&slice, &base, 2, MB_FASTEST), first));
+        EXPECT(!is_same(mb_choose_tiling(h100, &base, 4, MB_FASTEST), first));
+        EXPECT(mb_choose_tiling(h100, &base, 2, MB_PERSISTENT).seats !=
+               mb_choose_tiling(h100, &base, 2, MB_MULTICAST).seats);
+        EXPECT(is_same(mb_choose_tiling(h100, &base, 2, MB_FASTEST), first));
+    }
+}
+
 static void test_the_table_corrects_the_driver(void) {
     const mb_device_facts *h200;
     EXPECT((int)mb_pin_gbps("NVIDIA H100 80GB HBM3", false, 2619000, 5120) == 3352);
@@ -63,6 +95,7 @@ static void test_the_table_corrects_the_driver(void) {
 
 int main(void) {
     test_the_table_corrects_the_driver();
+    test_a_remembered_choice_answers_only_its_own_question();
     mb_device_facts slice = *mb_preset(MB_PRESET_COUNT - 1); /* as MIG cuts one */
     slice.processors = 15;
     slice.pin_gbps = 0;

@@ -4,11 +4,11 @@
 #define MB_MODEL_CONSTANTS_H
 
 #define MB_EACH_CONSTANT(X)                                                                        \
-    X(dram_share)    /* of the pin rate */                                                         \
     X(straddle_cost) /* a factor on loads, when rows do not start on cache lines */                \
     X(store_rate)    /* of one SM */                                                               \
     X(tensor_sag)    /* the tensor cores' extra time, when every SM draws power for them */        \
     /* Triton's kernel. */                                                                         \
+    X(dram_share) /* of the pin rate */                                                            \
     X(cache_rate) /* from L2, for each SM of the GPU */                                            \
     X(launch_us)                                                                                   \
     X(block_cycles)   /* to start a block, wait for its first loads, and end it */                 \
@@ -20,12 +20,15 @@
     X(half_line_cost) /* a factor on loads, when a step takes under a cache line of each row */    \
     /* Ours. */                                                                                    \
     X(persistent_launch_us) /* with the first loads */                                             \
+    X(box_dram_share)       /* of the pin rate */                                                  \
     X(box_rate)             /* from L2 by TMA, for each SM of the GPU */                           \
     X(refetch_share)        /* of a factor that several clusters read */                           \
     X(cluster_cycles)       /* to start and end a cluster */                                       \
     X(tile_cycles)          /* to drain the tensor cores and round the sums */                     \
     X(step_cycles)          /* the least that a step can take */                                   \
-    X(unmerged_share)       /* of the reads that SMs of one GPC have in common */                  \
+    X(straddle_cycles)      /* added to that for each row that does not start on a cache line */   \
+    X(merged_share)         /* of the reads that SMs of one GPC have in common, at first */        \
+    X(drift_steps)          /* after which that share has halved */                                \
     X(padding_cycles)       /* for TMA to fill a row that is out of bounds */                      \
     X(adding_cycles)        /* to start the kernel that adds the parts of K */                     \
     X(part_rate)            /* at which parts are stored and read again, for each SM of the GPU */

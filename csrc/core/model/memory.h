@@ -1,5 +1,5 @@
 /* What the formulas for Triton's kernel and for ours share: how far the order of tiles lets L2
- * spare DRAM, and how limits combine. Inline, because the planner asks on every call. */
+ * spare DRAM, and how limits combine. Inline, because a call may wait for the planner. */
 #ifndef MB_MODEL_MEMORY_H
 #define MB_MODEL_MEMORY_H
 
@@ -52,14 +52,16 @@ static inline double mb_dram_read_bytes(const mb_gpu *gpu, const mb_problem *pro
            b * (1 + (bands - 1) * mb_miss_share(gpu, a / bands + b));
 }
 
-static inline double mb_dram_cycles(const mb_gpu *gpu, const mb_constants *constants,
-                                    double bytes) {
-    return bytes * (gpu->ghz / (constants->dram_share * gpu->pin_gbps));
+static inline double mb_dram_cycles(const mb_gpu *gpu, double share_of_pin_rate, double bytes) {
+    return bytes * (gpu->ghz / (share_of_pin_rate * gpu->pin_gbps));
+}
+
+static inline bool mb_straddles(const mb_problem *problem) {
+    return (int64_t)problem->k * problem->element_bytes % MB_LINE_BYTES;
 }
 
 static inline double mb_straddle_cost(const mb_constants *constants, const mb_problem *problem) {
-    const int64_t row_bytes = (int64_t)problem->k * problem->element_bytes;
-    return row_bytes % MB_LINE_BYTES ? constants->straddle_cost : 1;
+    return mb_straddles(problem) ? constants->straddle_cost : 1;
 }
 
 #endif

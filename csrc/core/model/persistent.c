@@ -34,12 +34,14 @@ static inline processor_work in_processor(const mb_gpu *gpu, const mb_constants 
         .steps = steps,
         .waves = waves,
         .busy = (double)(down * across) / (waves * at_once),
-        .store = mb_least(tiling->rows, problem->m) * tiling->columns * problem->output_bytes /
-                 constants->store_rate,
+        .store = mb_least(tiling->rows, problem->m) * mb_least(tiling->columns, problem->n) *
+                 problem->output_bytes / constants->store_rate,
     };
     work.tensor = 2.0 * tiling->rows * tiling->columns * MB_PANEL_WIDTH / gpu->tensor_flops *
                   (1 + constants->tensor_sag * work.busy);
-    const double tile = work.steps * mb_most(work.tensor, constants->step_cycles);
+    const int straddling = mb_straddles(problem) ? tiling->rows + tiling->columns : 0;
+    const double least = constants->step_cycles + straddling * constants->straddle_cycles;
+    const double tile = work.steps * mb_overlapped(work.tensor, least);
     work.total = mb_most(waves * tile + (double)turns * constants->tile_cycles,
                          (double)(turns - 1) * work.store);
     if (tiling->parts > 1) {
@@ -56,15 +58,18 @@ typedef struct {
 } memory_work;
 
 /* What a block takes from L2, in rows of K. Neighbours in a GPC that ask for the same line at about
- * the same time may get it in one transfer, and multicast only changes who the neighbours are. */
+ * the same time may get it in one transfer, and multicast only changes who the neighbours are.
+ * But they drift apart as the steps go by. */
 static inline double rows_from_cache(const mb_constants *constants, const mb_problem *problem,
-                                     const mb_tiling *tiling, mb_walk walk) {
+                                     const mb_tiling *tiling, const processor_work *work) {
+    const mb_walk walk = work->walk;
     const double stacked = walk.down * tiling->cluster_rows;
     const double rows = problem->m / stacked;
     const double columns = problem->n / (walk.across * tiling->cluster_columns);
     const double height = mb_least(stacked, (double)GPC_PROCESSORS / tiling->cluster_columns);
     const double merged = rows * height / GPC_PROCESSORS + columns / height;
-    return merged + constants->unmerged_share * (rows + columns - merged);
+    const double drift = 1 + work->waves * work->steps / constants->drift_steps;
+    return rows + columns - constants->merged_share / drift * (rows + columns - merged);
 }
 
 /* Along one axis, on average over the tiles. */
@@ -78,7 +83,7 @@ static inline memory_work in_memory(const mb_gpu *gpu, const mb_constants *const
     const mb_walk walk = work->walk;
     const double out_bytes = (double)problem->m * problem->n * problem->output_bytes;
     const double cache_bytes = walk.down * walk.across * work->cluster *
-                               rows_from_cache(constants, problem, tiling, walk) * problem->k *
+                               rows_from_cache(constants, problem, tiling, work) * problem->k *
                                problem->element_bytes * mb_straddle_cost(constants, problem);
     /* Idle SMs leave their share of L2's rate to the others, but only in part. */
     const double per_byte = 1 / (gpu->processors * constants->box_rate * sqrt(work->busy));
@@ -92,17 +97,18 @@ static inline memory_work in_memory(const mb_gpu *gpu, const mb_constants *const
     return (memory_work){
         .cache_reads = cache_bytes * per_byte,
         .cache_writes = out_bytes * per_byte,
-        .dram_reads =
-            mb_dram_cycles(gpu, constants, mb_dram_read_bytes(gpu, problem, walk) + refetched),
-        .dram_writes = mb_dram_cycles(gpu, constants, out_bytes),
+        .dram_reads = mb_dram_cycles(gpu, constants->box_dram_share,
+                                     mb_dram_read_bytes(gpu, problem, walk) + refetched),
+        .dram_writes = mb_dram_cycles(gpu, constants->box_dram_share, out_bytes),
         .padding = work->waves * work->steps * padding * constants->padding_cycles,
     };
 }
 
 static inline double total_ms(const mb_gpu *gpu, const mb_constants *constants,
                               const processor_work *work, double overlapped) {
+    const double last_store = work->store * sqrt(sqrt(work->busy)); /* few SMs store faster */
     const double cycles =
-        overlapped + work->store + work->adding + (work->cluster - 1) * constants->cluster_cycles;
+        overlapped + last_store + work->adding + (work->cluster - 1) * constants->cluster_cycles;
     return constants->persistent_launch_us * 1e-3 + cycles * (1e-6 / gpu->ghz);
 }
 

@@ -102,8 +102,8 @@ static void add_traffic(const mb_gpu *gpu, const mb_constants *constants, const 
         mb_least(blocking->m, problem->m) * blocking->n * out_bytes / constants->store_rate;
     needs->cache = (rows + columns) * row_bytes / (gpu->processors * constants->cache_rate);
     needs->dram_reads = mb_dram_cycles(
-        gpu, constants, mb_dram_read_bytes(gpu, problem, walk) * half_lines / blocks);
-    needs->dram_writes = mb_dram_cycles(gpu, constants, rows * columns * out_bytes);
+        gpu, constants->dram_share, mb_dram_read_bytes(gpu, problem, walk) * half_lines / blocks);
+    needs->dram_writes = mb_dram_cycles(gpu, constants->dram_share, rows * columns * out_bytes);
 }
 
 /* Adds `count` waves of `blocks` blocks. A wave lasts as long as the longest of one block's chain

@@ -1,6 +1,7 @@
 #include "core/ops/tiling.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "core/ops/shapes.h"
 
@@ -9,7 +10,7 @@ const int mb_tile_choices[MB_TILE_CHOICES][2] = {{128, 256}, {128, 192}, {128, 1
 
 static const int clusters[][2] = {{2, 1}, {1, 2}, {1, 1}};
 
-enum { BAND_ROWS = 2048, LEAST_PART_STEPS = 4 };
+enum { BAND_ROWS = 2048, LEAST_PART_STEPS = 4, REMEMBERED = 32 };
 
 mb_tiling mb_tiling_of(const mb_gpu *gpu, const int tile[2], const int cluster[2]) {
     const int room = gpu->shared_bytes_per_block - MB_STATIC_SHARED_BYTES - mb_slab_bytes(tile[0]);
@@ -39,8 +40,8 @@ static mb_problem problem_of(const mb_product *p, int element_bytes, int rows) {
                         (int)smaller(k, INT32_MAX), 2, element_bytes};
 }
 
-mb_tiling mb_choose_tiling(const mb_device_facts *facts, const mb_product *product,
-                           int element_bytes, mb_variant variant) {
+static mb_tiling quickest_tiling(const mb_device_facts *facts, const mb_product *product,
+                                 int element_bytes, mb_variant variant) {
     const mb_gpu gpu = mb_gpu_of(facts);
     const mb_tiling wanted = product->wanted;
     mb_tiling best = {0};
@@ -73,4 +74,27 @@ mb_tiling mb_choose_tiling(const mb_device_facts *facts, const mb_product *produ
         }
     }
     return best;
+}
+
+/* The search is half of a call's time on the host, and a model has few shapes. */
+mb_tiling mb_choose_tiling(const mb_device_facts *facts, const mb_product *p, int element_bytes,
+                           mb_variant variant) {
+    static _Thread_local struct {
+        int question[12];
+        mb_device_facts facts;
+        mb_tiling answer;
+    } recent[REMEMBERED];
+    static _Thread_local unsigned count;
+    const mb_tiling *w = &p->wanted;
+    const int question[12] = {
+        p->m,         p->n,    p->k,       p->batches[0],   p->batches[1],      element_bytes,
+        (int)variant, w->rows, w->columns, w->cluster_rows, w->cluster_columns, w->parts};
+    for (unsigned i = 0; i < count && i < REMEMBERED; i++)
+        if (!memcmp(recent[i].question, question, sizeof question) &&
+            !memcmp(&recent[i].facts, facts, sizeof *facts))
+            return recent[i].answer;
+    const unsigned oldest = count++ % REMEMBERED;
+    memcpy(recent[oldest].question, question, sizeof question);
+    memcpy(&recent[oldest].facts, facts, sizeof *facts);
+    return recent[oldest].answer = quickest_tiling(facts, p, element_bytes, variant);
 }
