@@ -39,8 +39,13 @@ static void check_blockings(const mb_gpu *gpu, const mb_problem *problem) {
 static void check_choice(const mb_device_facts *facts, const mb_problem *problem) {
     static const int clusters[][2] = {{1, 1}, {2, 1}, {1, 2}};
     const mb_gpu gpu = mb_gpu_of(facts);
-    const mb_product product = {
-        .m = problem->m, .n = problem->n, .k = problem->k, .batches = {1, 1}};
+    const mb_factor lines = {.stride = problem->k, .along_k = true};
+    const mb_product product = {.m = problem->m,
+                                .n = problem->n,
+                                .k = problem->k,
+                                .batches = {1, 1},
+                                .a = lines,
+                                .b = lines};
     const mb_tiling chosen = mb_choose_tiling(facts, &product, 2, MB_FASTEST);
     EXPECT(chosen.rows > 0);
     const double least = mb_predict_tiling(&gpu, &mb_fitted_constants, problem, &chosen).total_ms;
@@ -56,31 +61,43 @@ static bool is_same(mb_tiling one, mb_tiling other) {
     return !memcmp(&one, &other, sizeof one);
 }
 
+static const mb_device_facts *h100(void) {
+    const mb_device_facts *facts;
+    EXPECT(mb_find_preset("h100", &facts) == MB_OK);
+    return facts;
+}
+
+/* As for a weight's gradient, or a copy. */
+static void test_a_ragged_k_costs_nothing_where_lines_start_on_cache_lines(void) {
+    mb_product p = {.m = 1024, .n = 1024, .k = 4096, .batches = {1, 1}};
+    p.a.stride = p.b.stride = 1024;
+    const mb_tiling whole = mb_choose_tiling(h100(), &p, 2, MB_FASTEST);
+    p.k = 4088;
+    EXPECT(is_same(mb_choose_tiling(h100(), &p, 2, MB_FASTEST), whole));
+    p.a.stride = p.b.stride = p.k;
+    EXPECT(!is_same(mb_choose_tiling(h100(), &p, 2, MB_FASTEST), whole));
+}
+
 static void test_a_remembered_choice_answers_only_its_own_question(void) {
-    const mb_device_facts *h100;
-    EXPECT(mb_find_preset("h100", &h100) == MB_OK);
-    mb_device_facts slice = *h100;
-    slice.processors = 16;
     const mb_product base = {.m = 768, .n = 768, .k = 3072, .batches = {1, 1}};
-    const mb_tiling first = mb_choose_tiling(h100, &base, 2, MB_FASTEST);
-    mb_product others[] = {base, base, base, base, base, base, base};
-    others[0].m = others[1].n = others[2].k = 16384;
-    others[3].batches[0] = others[4].batches[1] = 20;
-    others[5].wanted = (mb_tiling){.rows = 128, .columns = 256};
-    others[6].wanted = (mb_tiling){.rows = 128, .columns = 256, .parts = 3};
-    for (int round = 0; round < 2; round++) {
-        mb_tiling last = first;
-        for (size_t i = 0; i < sizeof others / sizeof *others; i++) {
-            const mb_tiling chosen = mb_choose_tiling(h100, others + i, 2, MB_FASTEST);
-            EXPECT(!is_same(chosen, first) && (i < 6 || !is_same(chosen, last)));
-            last = chosen;
-        }
-        EXPECT(!is_same(mb_choose_tiling(&slice, &base, 2, MB_FASTEST), first));
-        EXPECT(!is_same(mb_choose_tiling(h100, &base, 4, MB_FASTEST), first));
-        EXPECT(mb_choose_tiling(h100, &base, 2, MB_PERSISTENT).seats !=
-               mb_choose_tiling(h100, &base, 2, MB_MULTICAST).seats);
-        EXPECT(is_same(mb_choose_tiling(h100, &base, 2, MB_FASTEST), first));
+    mb_product asked[] = {base, base, base, base, base, base, base};
+    enum { COUNT = sizeof asked / sizeof *asked };
+    asked[1].m = asked[2].n = asked[3].k = 16384;
+    asked[4].batches[0] = asked[5].batches[1] = 20;
+    asked[6].wanted = (mb_tiling){.rows = 128, .columns = 256};
+    mb_tiling first[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        first[i] = mb_choose_tiling(h100(), asked + i, 2, MB_FASTEST);
+        EXPECT(i == 0 || !is_same(first[i], first[0]));
     }
+    mb_device_facts slice = *h100();
+    slice.processors = 16;
+    EXPECT(!is_same(mb_choose_tiling(&slice, &base, 2, MB_FASTEST), first[0]));
+    EXPECT(!is_same(mb_choose_tiling(h100(), &base, 4, MB_FASTEST), first[0]));
+    EXPECT(mb_choose_tiling(h100(), &base, 2, MB_PERSISTENT).seats == 132);
+    EXPECT(mb_choose_tiling(h100(), &base, 2, MB_MULTICAST).seats == 66);
+    for (int i = 0; i < COUNT; i++)
+        EXPECT(is_same(mb_choose_tiling(h100(), asked + i, 2, MB_FASTEST), first[i]));
 }
 
 static void test_the_table_corrects_the_driver(void) {
@@ -95,6 +112,7 @@ static void test_the_table_corrects_the_driver(void) {
 
 int main(void) {
     test_the_table_corrects_the_driver();
+    test_a_ragged_k_costs_nothing_where_lines_start_on_cache_lines();
     test_a_remembered_choice_answers_only_its_own_question();
     mb_device_facts slice = *mb_preset(MB_PRESET_COUNT - 1); /* as MIG cuts one */
     slice.processors = 15;

@@ -15,6 +15,7 @@ typedef struct {
     double steps, waves;
     double busy;          /* the share of SMs at work, on average */
     double tensor, store; /* of a step, and of a tile */
+    double least;         /* of a step */
     double total;         /* without the last stores */
     double adding;        /* of the parts, where K is cut */
 } processor_work;
@@ -40,8 +41,8 @@ static inline processor_work in_processor(const mb_gpu *gpu, const mb_constants 
     work.tensor = 2.0 * tiling->rows * tiling->columns * MB_PANEL_WIDTH / gpu->tensor_flops *
                   (1 + constants->tensor_sag * work.busy);
     const int straddling = mb_straddles(problem) ? tiling->rows + tiling->columns : 0;
-    const double least = constants->step_cycles + straddling * constants->straddle_cycles;
-    const double tile = work.steps * mb_overlapped(work.tensor, least);
+    work.least = constants->step_cycles + straddling * constants->straddle_cycles;
+    const double tile = work.steps * mb_overlapped(work.tensor, work.least);
     work.total = mb_most(waves * tile + (double)turns * constants->tile_cycles,
                          (double)(turns - 1) * work.store);
     if (tiling->parts > 1) {
@@ -136,8 +137,7 @@ mb_prediction mb_predict_tiling(const mb_gpu *gpu, const mb_constants *constants
         .total_ms = total_ms(gpu, constants, &work, both(&work, &memory)),
         .compute_ms = ms * work.waves * work.steps * work.tensor,
         .load_ms = ms * (mb_most(memory.cache_reads, memory.dram_reads) + memory.padding),
-        .latency_ms =
-            ms * work.waves * (work.steps * constants->step_cycles + constants->tile_cycles),
+        .latency_ms = ms * work.waves * (work.steps * work.least + constants->tile_cycles),
         .store_ms = ms * (mb_most(work.waves * work.store, memory.dram_writes) + work.adding),
         .launch_ms = constants->persistent_launch_us * 1e-3,
         .waves = work.waves * work.busy,

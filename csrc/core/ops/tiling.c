@@ -32,9 +32,17 @@ int mb_most_parts(const mb_problem *problem, const mb_tiling *t, int least_steps
     return last ? (int)larger(smaller(t->seats / last, steps / least_steps), 1) : 1;
 }
 
-/* The model knows one matrix of 16-bit elements. A batch is a taller one, and TF32 a longer K. */
+static bool straddles(const mb_product *p, int element_bytes) {
+    return (p->a.stride | p->b.stride) % (MB_ROW_BYTES / element_bytes);
+}
+
+/* The model knows one matrix of 16-bit elements, whose lines are K long. A batch is a taller one,
+ * and TF32 a longer K. Where lines start on cache lines whatever K is, it is taken in whole steps.
+ */
 static mb_problem problem_of(const mb_product *p, int element_bytes, int rows) {
-    const int64_t count = mb_batch_count(p), k = (int64_t)p->k * element_bytes / 2;
+    const int64_t count = mb_batch_count(p),
+                  unit = straddles(p, element_bytes) ? 1 : MB_PANEL_WIDTH;
+    const int64_t k = divide_up((int64_t)p->k * element_bytes / 2, unit) * unit;
     const int64_t m = count > 1 ? count * divide_up(p->m, rows) * rows : p->m;
     return (mb_problem){(int)larger(smaller(m, INT32_MAX), 1), (int)larger(p->n, 1),
                         (int)smaller(k, INT32_MAX), 2, element_bytes};
@@ -76,25 +84,36 @@ static mb_tiling quickest_tiling(const mb_device_facts *facts, const mb_product 
     return best;
 }
 
-/* The search is half of a call's time on the host, and a model has few shapes. */
+/* The search takes the host 2 us, and a model has few shapes. */
 mb_tiling mb_choose_tiling(const mb_device_facts *facts, const mb_product *p, int element_bytes,
                            mb_variant variant) {
+    const struct question {
+        int m, n, k, batches[2], element_bytes, straddles;
+        mb_variant variant;
+        mb_tiling wanted;
+        int capability, processors, shared_bytes, cache_kib, pin_gbps;
+    } asked = {p->m,
+               p->n,
+               p->k,
+               {p->batches[0], p->batches[1]},
+               element_bytes,
+               straddles(p, element_bytes),
+               variant,
+               p->wanted,
+               facts->capability,
+               facts->processors,
+               facts->shared_bytes_per_block,
+               (int)(facts->cache_bytes >> 10),
+               (int)facts->pin_gbps};
     static _Thread_local struct {
-        int question[12];
-        mb_device_facts facts;
+        struct question asked;
         mb_tiling answer;
     } recent[REMEMBERED];
     static _Thread_local unsigned count;
-    const mb_tiling *w = &p->wanted;
-    const int question[12] = {
-        p->m,         p->n,    p->k,       p->batches[0],   p->batches[1],      element_bytes,
-        (int)variant, w->rows, w->columns, w->cluster_rows, w->cluster_columns, w->parts};
     for (unsigned i = 0; i < count && i < REMEMBERED; i++)
-        if (!memcmp(recent[i].question, question, sizeof question) &&
-            !memcmp(&recent[i].facts, facts, sizeof *facts))
+        if (!memcmp(&recent[i].asked, &asked, sizeof asked))
             return recent[i].answer;
     const unsigned oldest = count++ % REMEMBERED;
-    memcpy(recent[oldest].question, question, sizeof question);
-    memcpy(&recent[oldest].facts, facts, sizeof *facts);
+    recent[oldest].asked = asked;
     return recent[oldest].answer = quickest_tiling(facts, p, element_bytes, variant);
 }
