@@ -67,8 +67,8 @@ __device__ inline int last_block(const QueryTile &tile) {
     return Ranged ? max((tile.end - 1) & -side, first_block(tile)) : (tile.end - 1) & -side;
 }
 
-// DRAM is idle between two kernels, and L2 follows whatever the last one still writes. But a range
-// cannot be read yet.
+// Before the wait, while DRAM is idle. L2 is coherent, so this leaves nothing stale if the last
+// kernel is still writing q or k. But it may also be writing the key range, which is not read yet.
 template <int Dim, bool Ranged>
 __device__ void prefetch_first_step(const HeadMaps &maps, const Attention &p) {
     const QueryTile tile = Walk<false>{p}.tile();

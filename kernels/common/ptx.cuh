@@ -28,8 +28,8 @@
 namespace mb {
 
 // Under programmatic dependent launch a kernel starts before the last one has finished, so every
-// thread calls this before it touches global memory. Kernels must not take `const __restrict__`
-// pointers: nvcc may hoist such a load above the wait.
+// thread calls this before it reads or writes global memory. Kernels must not take
+// `const __restrict__` pointers: nvcc may hoist such a load above the wait.
 __device__ inline void wait_for_previous_kernel() {
     MB_HOPPER_ASM("griddepcontrol.wait;" ::: "memory");
 }

@@ -94,7 +94,7 @@ struct Product : mb_product {
             for (int i = 0; i < Count; i++)
                 sums[i] = formula(sums[i]);
         };
-        // The longest comes last, which the compiler puts first: see specialized.cuh.
+        // The compiler puts the last branch first, which keeps GELU within a kernel's first 64 KiB.
         if (activation == MB_RELU)
             each([](float x) { return x < 0 ? 0 : x; }); // keeps NaN
         else if (activation == MB_SILU)

@@ -13,7 +13,7 @@ namespace mb {
 
 using StageRing = Ring<MB_MAX_STAGES>;
 
-// Each takes in the one before.
+// Each can also compute the kinds before it.
 enum class Kind {
     plain,   // sums that are made in one go, may take a bias, and replace an aligned matrix
     aligned, // there may be an activation, and the result may be cut into heads

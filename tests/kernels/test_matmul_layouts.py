@@ -3,6 +3,7 @@ odd lengths, an output to add to, and a few rows."""
 
 import itertools
 import math
+import re
 from functools import partial
 
 import pytest
@@ -102,6 +103,19 @@ def test_each_kind_of_product_that_has_a_kernel_of_its_own(variant):
             epilogue = integers(n, dtype=dtype) if has_bias else None, activation
             got = guarded_product(case, a, b, *epilogue, variant=variant, offset=offset, tf32=True)
             assert_exact(got, case, a, b, *epilogue)
+
+
+@on(["persistent"])
+def test_a_product_gets_the_shortest_kernel_that_can_compute_it(variant):
+    x, weight, out = randn(2, 512, 64), randn(768, 64), randn(2, 512, 768)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        matmul(x, weight.T, weight[:, 0].contiguous(), variant=variant)
+        matmul(x, weight.T, activation="gelu", variant=variant)
+        qkv(x, weight, heads=4, variant=variant)
+        matmul(x, weight.T, out=out, accumulate=True, variant=variant)
+        torch.cuda.synchronize()
+    names = [event.name for event in profile.events() if "multiply_specialized" in event.name]
+    assert [re.search(r"Kind\)(\d)", name)[1] for name in names] == ["0", "1", "1", "2"]
 
 
 @on(CUT)
