@@ -227,6 +227,7 @@ def test_past_two_to_the_31_elements(variant):
     assert_accurate(out[None, None, -300:], "many queries", q[:, :, -300:], k, v)
 
 
+@pytest.mark.alone
 def test_it_allocates_only_its_output(variant):
     inputs = operands(1, 2, 16384, 16384, 64)
     attention(*(x[:, :, :256] for x in inputs), variant=variant)  # loads the kernel
